@@ -1,0 +1,5 @@
+import sys
+
+from gisfarm.cli import main
+
+sys.exit(main())

@@ -1,0 +1,93 @@
+"""The command line. Each command is a module with `add_arguments` and `run`, loaded when called."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Collection, Sequence
+
+from gisfarm import __version__
+from gisfarm.errors import EXIT_FAILED, GisfarmError
+
+EXIT_INTERRUPTED = 130
+_CONFIG_FLAGS = ("-c", "--config")
+
+COMMANDS = {
+    "publish": "collect the farm and bring the directory up to date (one cron run)",
+    "ldif": "collect the farm and print it as LDIF",
+    "directory": "start, stop or inspect the private LDAP server",
+    "queues": "list the queues in the directory",
+    "jobs": "list the jobs in the directory",
+    "match": "rank the queues for a job",
+    "init": "write a commented configuration file",
+    "doctor": "check the whole installation, and say how to mend it",
+    "capture": "record the batch system's answers, for --replay or a bug report",
+    "history": "import, export and sum up finished jobs",
+    "waits": "score the wait estimates",
+    "events": "assemble job lifecycle events into the history",
+    "run": "run a command and report on it from inside the job",
+    "report": "send one report about a job",
+    "serve": "serve the dashboard, the metrics and the receiver of job reports",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. This is the one place where an error becomes a message and an exit code."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    args = build_parser(_command_in(words)).parse_args(words)
+    try:
+        exit_code: int = args.run(args)
+        sys.stdout.flush()
+    except GisfarmError as error:
+        print_error(error)
+        return error.exit_code
+    except BrokenPipeError:
+        _discard_output()
+        return EXIT_FAILED
+    except OSError as error:
+        _discard_output()
+        print_error(
+            GisfarmError(f"{error.filename or 'input or output'}: {error.strerror or error}")
+        )
+        return EXIT_FAILED
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    return exit_code
+
+
+def build_parser(loaded: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
+    """The parser, with the arguments of the commands in `loaded`."""
+    parser = argparse.ArgumentParser(
+        prog="gisfarm", description="Publish a Slurm, PBS or LSF farm in an LDAP directory."
+    )
+    parser.add_argument("--version", action="version", version=f"gisfarm {__version__}")
+    parser.add_argument(*_CONFIG_FLAGS, metavar="FILE", help="the configuration file")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
+        if name in loaded:
+            module = importlib.import_module(f"gisfarm.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def print_error(error: GisfarmError) -> None:
+    print(f"gisfarm: {error}", file=sys.stderr)
+    if error.remedy:
+        print(f"  to mend it: {error.remedy}", file=sys.stderr)
+
+
+def _command_in(words: list[str]) -> list[str]:
+    """The first word that names a command and is not the value of --config."""
+    pairs = zip(["", *words], words)
+    return [word for before, word in pairs if word in COMMANDS and before not in _CONFIG_FLAGS][:1]
+
+
+def _discard_output() -> None:
+    """Keep the interpreter from complaining again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,8 @@
+"""Settings of the GLUE trees."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class GlueSettings:
+    pass

@@ -1,0 +1,8 @@
+"""Settings of the site's grid files."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class GridSettings:
+    pass

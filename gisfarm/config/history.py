@@ -1,0 +1,8 @@
+"""Settings of the job history."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class HistorySettings:
+    pass

@@ -1,0 +1,114 @@
+"""Settings of one jobmanager and its queues."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Optional
+
+from gisfarm.config.lsf import LsfSettings
+from gisfarm.config.pbs import PbsSettings
+from gisfarm.config.values import (
+    Count,
+    Duration,
+    Kind,
+    Megabytes,
+    Name,
+    PositiveDuration,
+    Zone,
+    setting,
+)
+from gisfarm.model import Window
+
+
+def _checked_window(text: str) -> str:
+    Window.parse(text, "UTC")
+    return text
+
+
+WindowText = Annotated[str, Kind("window", _checked_window)]
+CommandLine = Annotated[str, Kind("command line", lambda text: shlex.join(shlex.split(text)))]
+
+
+@dataclass(frozen=True)
+class QueueSettings:
+    hide: bool = setting(False, "Publish neither the queue nor its jobs.")
+    status: Optional[Literal["production", "queueing", "draining", "closed"]] = setting(
+        None, "Publish this status, whatever the batch system says.", example="closed"
+    )
+    contact: Optional[Name] = setting(
+        None,
+        "The queue's contact string. By default the jobmanager's, a hyphen and the queue's name.",
+        example="ce.example.org:2119/jobmanager-slurm-short",
+    )
+    run_windows: tuple[WindowText, ...] = setting(
+        (),
+        "When the queue dispatches. Outside these windows it is published as not dispatching.",
+        example="['20:00-06:00', 'Fri 19:00-Mon 08:30 Europe/Rome']",
+    )
+    architecture: tuple[Name, ...] = setting((), "Replaces what the nodes say.", example="x86_64")
+    operating_system: tuple[Name, ...] = setting(
+        (), "Replaces what the nodes say.", example="AlmaLinux 9"
+    )
+    priority: Optional[int] = setting(None, "Replaces the queue's priority.", example="10")
+    max_wall_time: Optional[Duration] = setting(
+        None, "Replaces the wall-clock limit.", example="12:00:00"
+    )
+    max_cpu_time: Optional[Duration] = setting(None, "Replaces the CPU-time limit.", example="2d")
+    max_running_jobs: Optional[Count] = setting(
+        None, "Replaces the limit on running jobs.", example="500"
+    )
+    max_total_jobs: Optional[Count] = setting(
+        None, "Replaces the limit on running and waiting jobs together.", example="2000"
+    )
+    max_memory: Optional[Megabytes] = setting(None, "Replaces the memory limit.", example="64GB")
+
+
+@dataclass(frozen=True)
+class JobManagerSettings:
+    provider: Optional[Name] = setting(
+        None,
+        "slurm, pbs, lsf or a plugin's name. By default the one whose commands answer.",
+        example="slurm",
+    )
+    name: Optional[Name] = setting(
+        None, "By default jobmanager-<provider>.", example="jobmanager-slurm"
+    )
+    contact: Optional[Name] = setting(
+        None,
+        "Where grid jobs are submitted. By default <host>:2119/<name>.",
+        example="ce.example.org:2119/jobmanager-slurm",
+    )
+    gram_version: Optional[Name] = setting(None, "The gateway's GRAM version.", example="1.10")
+    cluster: Optional[Name] = setting(
+        None,
+        "The cluster's name in the history. By default the batch system's own name for it.",
+        example="redfin",
+    )
+    path: tuple[Path, ...] = setting(
+        (), "Folders to search for the batch commands, before PATH.", example="/opt/slurm/bin"
+    )
+    environment: dict[str, str] = setting(
+        dict,
+        "Variables that the batch commands need and cron does not set.",
+        example="{SLURM_CONF: /etc/slurm/slurm.conf}",
+    )
+    prefix: Optional[CommandLine] = setting(
+        None, "A command to put before every batch command.", example="ssh -oBatchMode=yes head"
+    )
+    prefix_uses_shell: Optional[bool] = setting(
+        None,
+        "Whether the prefix hands the command to a shell, so that it needs quoting. "
+        "By default true for ssh, gsissh and rsh.",
+        example="true",
+    )
+    timeout: PositiveDuration = setting(45, "How long to wait for one batch command.")
+    max_output: Megabytes = setting(1024, "The most that one batch command may print.")
+    timezone: Optional[Zone] = setting(
+        None, "The batch system's time zone. By default this machine's.", example="Europe/Rome"
+    )
+    queues: dict[str, QueueSettings] = setting(
+        dict, "Overrides by queue name. A name may hold `*`; later matches win."
+    )
+    pbs: PbsSettings = setting(PbsSettings, "For the pbs provider.")
+    lsf: LsfSettings = setting(LsfSettings, "For the lsf provider.")
+    options: dict[str, str] = setting(dict, "For a plugin's provider.", example="{pool: main}")

@@ -1,0 +1,8 @@
+"""Settings of the pbs provider."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class PbsSettings:
+    pass

@@ -1,0 +1,83 @@
+"""The top level of the configuration."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Optional
+
+from gisfarm.config.directory import DirectorySettings
+from gisfarm.config.events import EventSettings
+from gisfarm.config.glue import GlueSettings
+from gisfarm.config.grid import GridSettings
+from gisfarm.config.history import HistorySettings
+from gisfarm.config.jobmanagers import JobManagerSettings
+from gisfarm.config.ldap import LdapSettings
+from gisfarm.config.monitor import MonitorSettings
+from gisfarm.config.values import Name, PositiveDuration, setting
+from gisfarm.config.web import WebSettings
+
+SchemaName = Literal["farm", "glue2", "glue1"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    version: Literal["1"] = setting("1", "The version of this file's format.")
+    site: Optional[Name] = setting(
+        None, "The site's name in the directory. By default the host's name.", example="INFN-PADOVA"
+    )
+    host: Optional[Name] = setting(
+        None, "The front end's name. By default this machine's.", example="ce.example.org"
+    )
+    state_dir: Optional[Path] = setting(
+        None,
+        "Where the last good data, the history and the private directory are kept. "
+        "$GISFARM_STATE_DIR overrides it. By default ~/.local/state/gisfarm.",
+        example="/var/lib/gisfarm",
+    )
+    validity: PositiveDuration = setting(
+        600, "How long collected data may be trusted. Allow for a few cron periods."
+    )
+    schemas: tuple[SchemaName, ...] = setting(("farm",), "The trees to publish.")
+    templates: Optional[Path] = setting(
+        None,
+        "A folder of templates that replace the bundled ones.",
+        example="/etc/gisfarm/templates",
+    )
+    personal_data: bool = setting(
+        True, "False leaves owners, subjects, job names and descriptions out of all LDIF."
+    )
+    jobmanagers: tuple[JobManagerSettings, ...] = setting(
+        (), "The batch systems to publish. By default the one whose commands answer."
+    )
+    ldap: LdapSettings = setting(LdapSettings, "The server to publish to and to read.")
+    directory: DirectorySettings = setting(DirectorySettings, "The private directory.")
+    grid: GridSettings = setting(GridSettings, "Who may run, and whose job it is.")
+    glue: GlueSettings = setting(GlueSettings, "The GLUE 2.0 and GLUE 1.3 trees.")
+    history: HistorySettings = setting(HistorySettings, "Finished jobs.")
+    events: EventSettings = setting(EventSettings, "Job lifecycle events over MQTT.")
+    monitor: MonitorSettings = setting(MonitorSettings, "Reports from inside jobs.")
+    web: WebSettings = setting(WebSettings, "The dashboard and the metrics.")
+    # The file that these settings came from.
+    source: Optional[Path] = None
+
+    def __post_init__(self) -> None:
+        names = [one.name or f"jobmanager-{one.provider or ''}".lower() for one in self.jobmanagers]
+        if len(names) > 1 and not all(one.provider for one in self.jobmanagers):
+            raise ValueError("jobmanagers: each of several needs a 'provider'")
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"jobmanagers: two are called {repeated[0]}; give each a 'name'")
+
+    @property
+    def host_name(self) -> str:
+        # No look-up: a slow or flapping resolver must neither stall a run nor rename its entries.
+        return self.host or os.uname().nodename
+
+    @property
+    def site_name(self) -> str:
+        return self.site or self.host_name
+
+    @property
+    def state_path(self) -> Path:
+        if override := os.environ.get("GISFARM_STATE_DIR"):
+            return Path(override).absolute()
+        return self.state_dir or Path.home() / ".local/state/gisfarm"

@@ -1,0 +1,30 @@
+"""The neutral model that providers fill and everything else reads.
+
+Values are immutable. Instants are seconds since the epoch, units are in the names, and `None`
+means unknown or, for a limit, that there is none.
+"""
+
+from gisfarm.model.farm import Farm, Node, Problem, Snapshot
+from gisfarm.model.jobs import JOB_STATES, FinishedJob, GridIdentity, Job, JobState, Outcome
+from gisfarm.model.queues import AccessList, Queue, QueueStatus
+from gisfarm.model.usage import Capacity, JobCounts
+from gisfarm.model.windows import Window
+
+__all__ = [
+    "JOB_STATES",
+    "AccessList",
+    "Capacity",
+    "Farm",
+    "FinishedJob",
+    "GridIdentity",
+    "Job",
+    "JobCounts",
+    "JobState",
+    "Node",
+    "Outcome",
+    "Problem",
+    "Queue",
+    "QueueStatus",
+    "Snapshot",
+    "Window",
+]

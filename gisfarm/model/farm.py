@@ -1,0 +1,175 @@
+"""A whole batch system at one moment."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
+from typing import Literal, NamedTuple, Optional
+
+from gisfarm.model.jobs import JOB_STATES, FinishedJob, Job, JobState
+from gisfarm.model.queues import Queue, QueueStatus
+from gisfarm.model.usage import Capacity, JobCounts
+
+
+class Node(NamedTuple):
+    """An execution host."""
+
+    name: str
+    # False when down, offline, drained, closed by an administrator or unreachable.
+    usable: bool
+    cpus: Optional[int]
+    # Unallocated CPUs; 0 on a node held exclusively.
+    free_cpus: Optional[int]
+    memory_mb: Optional[int] = None
+    gpus: Optional[int] = None
+    free_gpus: Optional[int] = None
+    architecture: Optional[str] = None
+    operating_system: Optional[str] = None
+
+
+class Problem(NamedTuple):
+    """Why published data is incomplete or old."""
+
+    # Goes into farmHealthInfo, which anyone may read: no user, subject or job name.
+    public: str
+    # For the admin alone.
+    detail: Optional[str] = None
+
+    def __str__(self) -> str:
+        return f"{self.public} ({self.detail})" if self.detail else self.public
+
+
+@dataclass(frozen=True)
+class Farm:
+    """What a provider collects. Counts are derived here, so they mean the same everywhere."""
+
+    lrms_type: str
+    lrms_version: str | None = None
+    cluster_name: str | None = None
+    queues: tuple[Queue, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    jobs: tuple[Job, ...] = ()
+    finished_jobs: tuple[FinishedJob, ...] = ()
+    # Any problem makes the jobmanager `degraded`.
+    problems: tuple[Problem, ...] = ()
+    # False where the batch system hides jobs from this user. Job counts are then left out,
+    # and no job is taken to have ended.
+    sees_all_jobs: bool = True
+
+    def nodes_of(self, queue: Queue) -> list[Node]:
+        """The nodes that a queue may use, usable or not."""
+        by_name = self._nodes_by_name
+        return [by_name[name] for name in dict.fromkeys(queue.node_names) if name in by_name]
+
+    def capacity(self, queue: Queue | None = None) -> Capacity:
+        """What a queue's nodes offer or, with no queue, all nodes, each counted once."""
+        if queue is None:
+            return _capacity(self.nodes)
+        if queue.node_names not in self._capacities:
+            self._capacities[queue.node_names] = _capacity(self.nodes_of(queue))
+        of_nodes = self._capacities[queue.node_names]
+        return of_nodes._replace(
+            architectures=queue.architectures or of_nodes.architectures,
+            operating_systems=queue.operating_systems or of_nodes.operating_systems,
+        )
+
+    def job_counts(self, queue: Queue | None = None) -> JobCounts | None:
+        """The jobs of a queue or, with no queue, all jobs, each counted once."""
+        if not self.sees_all_jobs:
+            return None
+        states = self._states_by_queue[queue.name if queue else None]
+        return JobCounts(*(states[state] for state in JOB_STATES))
+
+    @cached_property
+    def _nodes_by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def _capacities(self) -> dict[tuple[str, ...], Capacity]:
+        return {}
+
+    @cached_property
+    def _states_by_queue(self) -> dict[str | None, Counter[JobState]]:
+        states: dict[str | None, Counter[JobState]] = defaultdict(Counter)
+        for (queues, state), jobs in Counter(map(attrgetter("queues", "state"), self.jobs)).items():
+            for name in {None, *queues}:
+                states[name][state] += jobs
+        return states
+
+
+def _capacity(nodes: Sequence[Node]) -> Capacity:
+    usable = [node for node in nodes if node.usable]
+    total_cpus, free_cpus = _total_and_free([(node.cpus, node.free_cpus) for node in usable])
+    total_gpus = free_gpus = None
+    if any(node.gpus for node in nodes):
+        gpus = [(node.gpus, node.free_gpus) for node in usable if node.gpus]
+        total_gpus, free_gpus = _total_and_free(gpus)
+    return Capacity(
+        total_cpus,
+        free_cpus,
+        total_gpus,
+        free_gpus,
+        tuple(sorted({node.architecture for node in nodes if node.architecture})),
+        tuple(sorted({node.operating_system for node in nodes if node.operating_system})),
+    )
+
+
+def _total_and_free(
+    pairs: Sequence[tuple[int | None, int | None]],
+) -> tuple[int | None, int | None]:
+    """Sum (total, free) pairs. One unknown term makes its sum unknown."""
+    totals = [total for total, _ in pairs if total is not None]
+    frees = [
+        max(0, min(free, total)) for total, free in pairs if total is not None and free is not None
+    ]
+    return (
+        sum(totals) if len(totals) == len(pairs) else None,
+        sum(frees) if len(frees) == len(pairs) else None,
+    )
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One jobmanager as it is published: a farm, whose it is, and how far to trust it."""
+
+    site: str
+    host: str
+    name: str
+    contact: str
+    farm: Farm
+    gram_version: str | None = None
+    # Both are None while the batch system has never answered.
+    collected_at: int | None = None
+    valid_until: int | None = None
+    # Set when the latest collection failed, so that `farm` is the last good one.
+    failure: Problem | None = None
+    # Whether collection fails and `valid_until` has passed.
+    expired: bool = False
+
+    @property
+    def id(self) -> str:
+        return f"{self.host}/{self.name}"
+
+    @property
+    def cluster(self) -> str:
+        """The name under which the history keeps this jobmanager's jobs."""
+        return self.farm.cluster_name or self.host
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return (self.failure, *self.farm.problems) if self.failure else self.farm.problems
+
+    @property
+    def health(self) -> Literal["ok", "degraded", "stale"]:
+        if self.failure:
+            return "stale"
+        return "degraded" if self.farm.problems else "ok"
+
+    def status_of(self, queue: Queue) -> QueueStatus:
+        return "unknown" if self.expired else queue.status
+
+    def contact_of(self, queue: Queue) -> str:
+        return queue.contact or f"{self.contact}-{queue.name}"

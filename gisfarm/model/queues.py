@@ -1,0 +1,74 @@
+"""Queues: what they offer, and to whom."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal, NamedTuple
+
+from gisfarm.model.windows import Window
+
+QueueStatus = Literal["production", "queueing", "draining", "closed", "unknown"]
+
+
+class AccessList(NamedTuple):
+    """Ordered rules on one kind of name. The first rule that matches decides; none, and it is no.
+
+    A rule is (allow, pattern), where the pattern may hold `*`. A deny list ends in (True, "*").
+    """
+
+    kind: Literal["user", "group", "account"]
+    rules: tuple[tuple[bool, str], ...]
+
+    def admits(self, names: Collection[str]) -> bool:
+        """Whether a user with these names (its own, its groups or its accounts) passes."""
+        return any(self._admits_name(name) for name in names or ("",))
+
+    def _admits_name(self, name: str) -> bool:
+        return next((allow for allow, pattern in self.rules if fnmatchcase(name, pattern)), False)
+
+
+@dataclass(frozen=True)
+class Queue:
+    """A queue or partition. Its CPU and job counts are derived: see `Farm`."""
+
+    name: str
+    accepts: bool = True
+    # False also while a window that the batch system itself enforces is shut.
+    dispatches: bool = True
+    node_names: tuple[str, ...] = ()
+    priority: int | None = None
+    max_wall_seconds: int | None = None
+    default_wall_seconds: int | None = None
+    max_cpu_seconds: int | None = None
+    max_running_jobs: int | None = None
+    max_total_jobs: int | None = None
+    max_memory_mb: int | None = None
+    run_windows: tuple[Window, ...] = ()
+    # A user must pass every list. No list admits everyone.
+    access: tuple[AccessList, ...] = ()
+
+    # Set by the site's configuration. Where empty, the nodes and the jobmanager tell.
+    architectures: tuple[str, ...] = ()
+    operating_systems: tuple[str, ...] = ()
+    contact: str | None = None
+
+    # Set from the site's grid files. Queues that admit the same subjects share one tuple.
+    authorized_subjects: tuple[str, ...] = ()
+    authorized_vos: tuple[str, ...] = ()
+    scratch_path: str | None = None
+    scratch_free_mb: int | None = None
+    close_storage_elements: tuple[str, ...] = ()
+    application_environments: tuple[str, ...] = ()
+
+    # Learnt from the history.
+    estimated_wait_seconds: int | None = None
+    worst_wait_seconds: int | None = None
+
+    @property
+    def status(self) -> QueueStatus:
+        """The status when the queue was collected. `Snapshot.status_of` also minds its age."""
+        if self.accepts:
+            return "production" if self.dispatches else "queueing"
+        return "draining" if self.dispatches else "closed"

@@ -1,0 +1,58 @@
+"""The interface that a batch system implements."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar
+
+from gisfarm.config.jobmanagers import JobManagerSettings
+from gisfarm.errors import Finding
+from gisfarm.model import Farm
+from gisfarm.runner import Runner
+
+
+class Provider(ABC):
+    """Reads one batch system through `self.runner`. An instance serves one collection."""
+
+    # A program whose presence suggests this batch system.
+    program: ClassVar[str]
+    # Patterns of variables that would filter or reshape the commands' output.
+    removed_variables: ClassVar[tuple[str, ...]] = ()
+    # Patterns of variables that the commands need, which `gisfarm init` writes down for cron.
+    needed_variables: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, runner: Runner, settings: JobManagerSettings) -> None:
+        self.runner = runner
+        self.settings = settings
+
+    @abstractmethod
+    def collect(self, finished_since: int | None = None) -> Farm:
+        """Read the whole farm, or raise CollectionError. Never return a part as the whole.
+
+        With `finished_since`, also report the jobs that ended at or after that time, as far as
+        the batch system tells. Failing at that alone is no failure of the collection.
+        """
+
+    def checkup(self) -> Iterable[Finding]:
+        """What `gisfarm doctor` should say beyond whether collection works."""
+        return ()
+
+    def anonymize(self, argv: tuple[str, ...], output: str, aliases: Aliases) -> str | None:
+        """A command's output with people, jobs and hosts renamed and job environments dropped.
+
+        None means that this provider cannot do that, and `capture --anonymize` refuses.
+        """
+        return None
+
+
+class Aliases:
+    """Gives each real name one stand-in, the same throughout a recording."""
+
+    def __init__(self) -> None:
+        self._by_kind: dict[str, dict[str, str]] = {}
+
+    def of(self, kind: str, name: str) -> str:
+        """The stand-in for a `user`, `group`, `account`, `job` or `host`: user1, user2, ..."""
+        known = self._by_kind.setdefault(kind, {})
+        return known.setdefault(name, f"{kind}{len(known) + 1}")

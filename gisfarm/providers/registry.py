@@ -1,0 +1,59 @@
+"""Finds providers by name, and imports only those that are asked for."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gisfarm.errors import ConfigError
+from gisfarm.providers.base import Provider
+from gisfarm.runner import Runner
+
+ENTRY_POINT_GROUP = "gisfarm.providers"
+
+
+class _BuiltIn(NamedTuple):
+    target: str
+    # The class's `program`, repeated so that detection need not import it.
+    program: str
+
+
+BUILT_IN = {
+    "slurm": _BuiltIn("gisfarm.providers.slurm:SlurmProvider", "squeue"),
+    "pbs": _BuiltIn("gisfarm.providers.pbs:PbsProvider", "qstat"),
+    "lsf": _BuiltIn("gisfarm.providers.lsf:LsfProvider", "bjobs"),
+}
+
+
+def load_provider(name: str) -> type[Provider]:
+    """The provider class of this name, built in or from a plugin."""
+    target = BUILT_IN[name].target if name in BUILT_IN else _plugins().get(name)
+    if target is None:
+        known = ", ".join([*BUILT_IN, *_plugins()])
+        raise ConfigError(f"there is no provider '{name}'; the installed ones are {known}")
+    module, _, attribute = target.partition(":")
+    try:
+        provider = getattr(importlib.import_module(module), attribute)
+    except Exception as error:
+        raise ConfigError(f"the provider '{name}' ({target}) cannot be loaded: {error}") from error
+    if not (isinstance(provider, type) and issubclass(provider, Provider)):
+        raise ConfigError(f"the provider '{name}' ({target}) is not a gisfarm.Provider")
+    return provider
+
+
+def installed_batch_systems(runner: Runner) -> Iterator[str]:
+    """Names of the providers whose commands are there. Plugins load only if asked that far."""
+    yield from (name for name, entry in BUILT_IN.items() if runner.has(entry.program))
+    yield from (name for name in _plugins() if runner.has(load_provider(name).program))
+
+
+def _plugins() -> dict[str, str]:
+    from importlib import metadata
+
+    if sys.version_info >= (3, 10):
+        points = metadata.entry_points(group=ENTRY_POINT_GROUP)
+    else:
+        points = metadata.entry_points().get(ENTRY_POINT_GROUP, ())
+    return {point.name.lower(): point.value for point in points}

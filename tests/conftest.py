@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Every module under support/ may define fixtures.
+pytest_plugins = [
+    f"tests.support.{file.stem}" for file in sorted(Path(__file__).parent.glob("support/[a-z]*.py"))
+]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 100)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def state_dir(tmp_path, monkeypatch):
+    """Keep each test away from the real configuration and state."""
+    empty = tmp_path / "empty.yaml"
+    empty.touch()
+    monkeypatch.setenv("GISFARM_CONFIG", str(empty))
+    monkeypatch.setenv("GISFARM_STATE_DIR", str(tmp_path / "state"))
+    return tmp_path / "state"
