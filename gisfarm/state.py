@@ -66,7 +66,13 @@ def locked(path: Path, wait_seconds: float = 0) -> Iterator[int]:
     """Hold a lock that ends with the process, and yield its file descriptor."""
     private_folder(path.parent)
     with state_errors(path):
-        descriptor = open_private(str(path), os.O_RDWR | os.O_CREAT)
+        try:
+            descriptor = open_private(str(path), os.O_RDWR | os.O_CREAT)
+        except OSError:
+            # A folder that has become read-only can still keep runs apart.
+            if not path.exists():
+                raise
+            descriptor = os.open(path, os.O_RDONLY)
     try:
         deadline = time.monotonic() + wait_seconds
         while not _try_lock(path, descriptor):

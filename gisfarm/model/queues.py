@@ -55,6 +55,8 @@ class Queue:
     contact: str | None = None
 
     # Set from the site's grid files. Queues that admit the same subjects share one tuple.
+    # A restricted queue admits only the subjects and VOs listed, which may be none.
+    restricted: bool = False
     authorized_subjects: tuple[str, ...] = ()
     authorized_vos: tuple[str, ...] = ()
     scratch_path: str | None = None
