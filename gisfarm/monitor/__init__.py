@@ -1,0 +1,1 @@
+"""Reports from inside jobs: sending them, receiving them and reading them back."""
