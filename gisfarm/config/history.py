@@ -1,8 +1,31 @@
-"""Settings of the job history."""
+"""Settings of the history of finished jobs."""
 
 from dataclasses import dataclass
+from typing import Optional
+
+from gisfarm.config.values import Name, PositiveDuration, setting
+
+
+@dataclass(frozen=True)
+class CcjlSettings:
+    rapi: dict[str, Name] = setting(
+        dict,
+        "The allocation (RAPI) of each project or, failing that, of each group or user.",
+        example="{def-smith: abc-123-aa}",
+    )
+    ccri: dict[str, Name] = setting(
+        dict, "The role (CCRI) of each user.", example="{alice: haz-605-01}"
+    )
+    resource_id: dict[str, Name] = setting(
+        dict,
+        "The resource_id of each cluster. By default the cluster's name.",
+        example="{redfin: sharcnet.redfin}",
+    )
 
 
 @dataclass(frozen=True)
 class HistorySettings:
-    pass
+    retention: Optional[PositiveDuration] = setting(
+        None, "How long after its end a job is kept. By default for ever.", example="2y"
+    )
+    ccjl: CcjlSettings = setting(CcjlSettings, "The site's names in CCJL.")

@@ -1,0 +1,1 @@
+"""Finished jobs: one record for each, whichever way we learnt of it."""

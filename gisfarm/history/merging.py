@@ -1,0 +1,69 @@
+"""Turns all that sources state about one local id into jobs.
+
+The result depends on the set of statements alone, so neither order nor repetition can change it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from gisfarm.history.record import SOURCES, JobRecord
+
+_SEEN_LIVE = ("batch", "vanished")
+_UNKNOWN = JobRecord("", "", "batch")
+
+
+def group_by_job(statements: Collection[JobRecord]) -> list[list[JobRecord]]:
+    """Part the statements about one id by submit time, each job's most trusted first."""
+    exact_times = {one.submit_time for one in statements if one.source not in _SEEN_LIVE}
+    submitted: dict[int, list[JobRecord]] = defaultdict(list)
+    for one in statements:
+        if one.submit_time is not None:
+            submitted[_exact_submit_time(one, one.submit_time, exact_times)].append(one)
+
+    spans = [(submit, max(one.latest_time for one in job)) for submit, job in submitted.items()]
+    unplaced: dict[int, list[JobRecord]] = defaultdict(list)
+    for one in statements:
+        if one.submit_time is None:
+            # An id names one job for as long as that job is in the batch system.
+            moment = one.start_time or one.latest_time
+            around = [submit for submit, end in spans if submit <= moment <= end]
+            (submitted[max(around)] if around else unplaced[moment]).append(one)
+    return [sorted(job, key=_precedence) for job in (*submitted.values(), *unplaced.values())]
+
+
+def merge(statements: list[JobRecord]) -> JobRecord:
+    """Take each field from the first statement that knows it."""
+    if len(statements) == 1:
+        return statements[0]
+    source = statements[0].source
+    if witnesses := [one for one in statements if one.source != "vanished" and one.end_time]:
+        source = witnesses[0].source
+        statements = [
+            one._replace(end_time=None, wall_seconds=None) if one.source == "vanished" else one
+            for one in statements
+        ]
+    fields = (
+        next((value for value in values if value != unknown), unknown)
+        for unknown, values in zip(_UNKNOWN, zip(*statements))
+    )
+    return JobRecord._make(fields)._replace(source=source)
+
+
+def _exact_submit_time(one: JobRecord, stated: int, exact_times: set[int | None]) -> int:
+    """Some releases of LSF list jobs to the minute, but account for them to the second."""
+    if one.source not in _SEEN_LIVE or stated % 60:
+        return stated
+    return next((time for time in range(stated, stated + 60) if time in exact_times), stated)
+
+
+def _precedence(one: JobRecord) -> tuple[int, int, int, int, str]:
+    """Within a source: the last run, the longest, the first notice of its end, then any order."""
+    return (
+        SOURCES.index(one.source),
+        -(one.start_time or 0),
+        -(one.wall_seconds or 0),
+        one.end_time or 0,
+        repr(one),
+    )

@@ -1,0 +1,139 @@
+"""Reads the history. All but `all_jobs` go by an index, and are quick at any size."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, Optional
+
+from gisfarm.history.record import JobRecord
+from gisfarm.history.rows import RECORD_COLUMNS, from_columns
+from gisfarm.history.store import History
+from gisfarm.model import Node
+
+Order = Literal["stored", "submitted", "ended"]
+_ORDERS: dict[Order, str] = {
+    "stored": "id",
+    "submitted": "submit_time, cluster, length(local_id), local_id, latest_time",
+    "ended": "latest_time, cluster, length(local_id), local_id, submit_time",
+}
+
+
+class Selection(NamedTuple):
+    """Which jobs to read. None selects all; times are of the job's end, `until` excluded."""
+
+    cluster: Optional[str] = None
+    queue: Optional[str] = None
+    user: Optional[str] = None
+    outcome: Optional[str] = None
+    local_id: Optional[str] = None
+    since: Optional[int] = None
+    until: Optional[int] = None
+
+    def where(self) -> tuple[str, list[Any]]:
+        """An SQL condition and its parameters."""
+        ranges = {"since": "latest_time >= ?", "until": "latest_time < ?"}
+        given = {field: value for field, value in self._asdict().items() if value is not None}
+        terms = [ranges.get(field, f"{field} = ?") for field in given]
+        return " AND ".join(terms) or "1", list(given.values())
+
+    def best_index(self) -> str:
+        if self.local_id is not None:
+            return "jobs_by_id"
+        if self.user is not None:
+            return "jobs_by_user"
+        return "jobs_by_time" if self.queue is None else "jobs_by_queue"
+
+
+EVERYTHING = Selection()
+
+
+class Period(NamedTuple):
+    """The jobs of a queue that ended in one span of time."""
+
+    start: int
+    jobs: int
+    # Those that are known to have ended in any other way than `completed`.
+    unsuccessful: int
+    core_hours: float
+    mean_wait_seconds: Optional[float]
+    max_wait_seconds: Optional[int]
+
+
+def all_jobs(
+    history: History, selection: Selection = EVERYTHING, order: Order = "stored"
+) -> Iterator[JobRecord]:
+    """Stream the selected jobs, in bounded memory."""
+    where, values = selection.where()
+    query = f"SELECT {RECORD_COLUMNS} FROM jobs WHERE {where} ORDER BY {_ORDERS[order]}"
+    return map(from_columns, history.connection.execute(query, values))
+
+
+def recent_jobs(
+    history: History, selection: Selection = EVERYTHING, limit: int = 100, offset: int = 0
+) -> list[JobRecord]:
+    """A page of jobs, the last to end first. One local id may have been several jobs."""
+    where, values = selection.where()
+    query = (
+        f"SELECT {RECORD_COLUMNS} FROM jobs INDEXED BY {selection.best_index()} WHERE {where}"
+        " ORDER BY latest_time DESC LIMIT ? OFFSET ?"
+    )
+    return list(map(from_columns, history.connection.execute(query, [*values, limit, offset])))
+
+
+def count_jobs(history: History, selection: Selection = EVERYTHING) -> int:
+    where, values = selection.where()
+    query = f"SELECT count(*) FROM jobs INDEXED BY {selection.best_index()} WHERE {where}"
+    return int(history.connection.execute(query, values).fetchone()[0])
+
+
+def recent_starts(
+    history: History, cluster: str, queue: str, limit: int
+) -> list[tuple[int, int, int]]:
+    """The submit, start and end times of the last jobs to end that had started, newest first."""
+    return history.connection.execute(
+        "SELECT submit_time, start_time, latest_time FROM jobs INDEXED BY jobs_by_queue"
+        " WHERE queue = ? AND cluster = ? AND start_time >= submit_time"
+        " ORDER BY latest_time DESC LIMIT ?",
+        (queue, cluster, limit),
+    ).fetchall()
+
+
+def queue_trend(
+    history: History, cluster: str | None, queue: str, since: int, until: int, step_seconds: int
+) -> list[Period]:
+    """One period for each step from `since` to `until`, the empty ones too."""
+    periods = []
+    # A query for each step spares SQLite from sorting every job into its group.
+    for start in range(since, until, step_seconds):
+        end = min(start + step_seconds, until)
+        where, values = Selection(cluster, queue, since=start, until=end).where()
+        query = (
+            "SELECT count(*), count(CASE WHEN outcome NOT IN ('completed', 'unknown') THEN 1 END),"
+            " total(core_seconds) / 3600,"
+            " avg(max(0, start_time - submit_time)), max(0, max(start_time - submit_time))"
+            f" FROM jobs INDEXED BY jobs_by_queue WHERE {where}"
+        )
+        periods.append(Period(start, *history.connection.execute(query, values).fetchone()))
+    return periods
+
+
+def import_mark(history: History) -> int:
+    """A number that changes whenever an import changes the history."""
+    query = "SELECT value FROM counters WHERE name = 'imports'"
+    return int(history.connection.execute(query).fetchone()[0])
+
+
+def published_clusters(history: History) -> dict[str, str]:
+    """The type of batch system of each cluster that `publish` has seen."""
+    return dict(history.connection.execute("SELECT name, lrms_type FROM clusters ORDER BY name"))
+
+
+def known_nodes(history: History, cluster: str) -> list[Node]:
+    """Every node that `publish` has seen in a cluster. Only its size and kind are kept."""
+    query = "SELECT nodes FROM clusters WHERE name = ?"
+    (text,) = history.connection.execute(query, (cluster,)).fetchone() or ("{}",)
+    return [
+        Node(name, True, cpus, None, memory_mb, gpus, None, architecture)
+        for name, (cpus, memory_mb, gpus, architecture) in json.loads(text).items()
+    ]

@@ -1,0 +1,64 @@
+"""Records as rows of the table `jobs`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from gisfarm.history.record import JobRecord
+
+RECORD_COLUMNS = ", ".join(f'"{field}"' for field in JobRecord._fields)
+_ROW_COLUMNS = f"id, latest_time, core_seconds, job_type, statements, {RECORD_COLUMNS}"
+WRITE_ROW = f"INSERT INTO jobs ({_ROW_COLUMNS}) VALUES (?{', ?' * _ROW_COLUMNS.count(',')})"
+
+_HOSTS = JobRecord._fields.index("hosts")
+_THREADS = JobRecord._fields.index("hardware_threads")
+_LARGEST_INTEGER = 2**63 - 1
+
+
+def to_row(row_id: int | None, job: JobRecord, statements: Sequence[JobRecord]) -> list[Any]:
+    """The values for WRITE_ROW."""
+    stated = json.dumps([_columns(one) for one in statements]) if len(statements) > 1 else None
+    core_seconds = job.core_seconds
+    return [
+        row_id,
+        job.latest_time,
+        core_seconds and float(core_seconds),
+        job.job_type,
+        stated,
+        *_columns(job),
+    ]
+
+
+def from_columns(columns: Sequence[Any]) -> JobRecord:
+    """A record from the values of RECORD_COLUMNS."""
+    values = list(columns)
+    hosts, threads = values[_HOSTS], values[_THREADS]
+    values[_HOSTS] = tuple(hosts.split("\n")) if hosts else ()
+    values[_THREADS] = (
+        tuple((host, tuple(numbers)) for host, numbers in json.loads(threads)) if threads else ()
+    )
+    return JobRecord(*values)
+
+
+def statements_of(stated: str | None, columns: Sequence[Any]) -> list[JobRecord]:
+    return [from_columns(one) for one in (json.loads(stated) if stated else [columns])]
+
+
+def storable(record: JobRecord) -> JobRecord:
+    """The record without what SQLite refuses: half characters, and numbers beyond 64 bits."""
+    return from_columns([_storable_value(value) for value in _columns(record)])
+
+
+def _storable_value(value: object) -> object:
+    if isinstance(value, str):
+        return value.encode("utf-8", "replace").decode()
+    return None if isinstance(value, int) and abs(value) > _LARGEST_INTEGER else value
+
+
+def _columns(record: JobRecord) -> list[Any]:
+    values: list[Any] = list(record)
+    values[_HOSTS] = "\n".join(record.hosts) or None
+    values[_THREADS] = json.dumps(record.hardware_threads) if record.hardware_threads else None
+    return values

@@ -1,0 +1,151 @@
+"""Opens the history and writes to it. `queries` reads it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gisfarm.config.settings import Settings
+from gisfarm.history import rows
+from gisfarm.history.database import connect, database_errors, transaction
+from gisfarm.history.merging import group_by_job, merge
+from gisfarm.history.record import JobRecord
+from gisfarm.model import Node
+
+_IDS_PER_QUERY = 500
+_DROPS_PER_TRANSACTION = 10_000
+
+
+class Added(NamedTuple):
+    """What `History.add` did. Records that were known already count in neither."""
+
+    new: int
+    changed: int
+
+
+def history_path(settings: Settings) -> Path:
+    return settings.state_path / "history.sqlite3"
+
+
+@contextlib.contextmanager
+def open_history(settings: Settings, *, create: bool = False) -> Iterator[History]:
+    """Open the history for one thread. Any failure of it, in the block too, is a StateError.
+
+    Writers pass `create`. For others, a history that does not exist yet reads as empty.
+    """
+    path = history_path(settings)
+    with database_errors(path), contextlib.closing(connect(path, create=create)) as connection:
+        yield History(path, connection)
+
+
+class History:
+    """An open history. Each write is one transaction, which is on disk when the call returns."""
+
+    def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
+        self.path = path
+        self.connection = connection
+
+    def add(self, records: Sequence[JobRecord], *, imported: bool = False) -> Added:
+        """Merge records in. `imported` moves `queries.import_mark` if anything changes."""
+        if not records:
+            return Added(0, 0)
+        with database_errors(self.path):
+            try:
+                return self._add(records, imported)
+            except (UnicodeEncodeError, OverflowError):
+                return self._add([rows.storable(record) for record in records], imported)
+
+    def drop_before(self, instant: int) -> None:
+        """Forget the jobs that ended before `instant`, without locking others out for long."""
+        old = "SELECT id FROM jobs WHERE latest_time > 0 AND latest_time < ? LIMIT ?"
+        while self.connection.execute(old, (instant, 1)).fetchall():
+            with transaction(self.connection):
+                self.connection.execute(
+                    f"DELETE FROM jobs WHERE id IN ({old})", (instant, _DROPS_PER_TRANSACTION)
+                )
+
+    def note_cluster(self, name: str, lrms_type: str, nodes: Iterable[Node]) -> None:
+        """Remember a published cluster. Nodes that have left stay, since old jobs name them."""
+        query = "SELECT lrms_type, nodes FROM clusters WHERE name = ?"
+        known_type, text = self.connection.execute(query, (name,)).fetchone() or (None, "{}")
+        known = json.loads(text)
+        news = {
+            node.name: shape
+            for node in nodes
+            if (shape := [node.cpus, node.memory_mb, node.gpus, node.architecture])
+            != known.get(node.name)
+            # A node that is down may not tell its size.
+            and (node.cpus or node.name not in known)
+        }
+        if news or known_type != lrms_type:
+            with transaction(self.connection):
+                self.connection.execute(
+                    "INSERT OR REPLACE INTO clusters VALUES (?, ?, ?)",
+                    (name, lrms_type, json.dumps({**known, **news})),
+                )
+
+    def _add(self, records: Sequence[JobRecord], imported: bool) -> Added:
+        by_id: dict[tuple[str, str], list[JobRecord]] = defaultdict(list)
+        for record in records:
+            by_id[record.cluster, record.local_id].append(record)
+        with transaction(self.connection):
+            stored = self._stored(list(dict.fromkeys(local_id for _, local_id in by_id)))
+            replaced: list[int] = []
+            written: list[list[Any]] = []
+            for key, news in by_id.items():
+                if len(news) == 1 and key not in stored:
+                    written.append(rows.to_row(None, news[0], news))
+                else:
+                    _revise(stored.get(key, {}), news, replaced, written)
+            # Revised rows go first, or a new row could take the id of one of them.
+            written.sort(key=lambda row: row[0] is None)
+            self.connection.executemany("DELETE FROM jobs WHERE id = ?", zip(replaced))
+            self.connection.executemany(rows.WRITE_ROW, written)
+            if imported and written:
+                self.connection.execute(
+                    "UPDATE counters SET value = value + 1 WHERE name = 'imports'"
+                )
+        new = sum(row[0] is None for row in written)
+        return Added(new, len(written) - new)
+
+    def _stored(self, local_ids: list[str]) -> dict[tuple[str, str], dict[int, list[JobRecord]]]:
+        """The statements behind each row with one of these ids, by cluster and local id."""
+        stored: dict[tuple[str, str], dict[int, list[JobRecord]]] = defaultdict(dict)
+        for start in range(0, len(local_ids), _IDS_PER_QUERY):
+            some = local_ids[start : start + _IDS_PER_QUERY]
+            for row_id, stated, *columns in self.connection.execute(
+                f"SELECT id, statements, {rows.RECORD_COLUMNS} FROM jobs"
+                f" WHERE local_id IN ({', '.join('?' * len(some))})",
+                some,
+            ):
+                stored[columns[0], columns[1]][row_id] = rows.statements_of(stated, columns)
+        return stored
+
+
+def _revise(
+    stored: dict[int, list[JobRecord]],
+    news: list[JobRecord],
+    replaced: list[int],
+    written: list[list[Any]],
+) -> None:
+    """Work out the rows of one id anew. A job keeps its row id, and so its place in an export."""
+    row_of = {one: row_id for row_id, statements in stored.items() for one in statements}
+    if all(one in row_of for one in news):
+        return
+    unclaimed, unchanged = set(stored), set()
+    for statements in group_by_job(dict.fromkeys([*row_of, *news])):
+        row_id = min(
+            (row_of[one] for one in statements if row_of.get(one) in unclaimed), default=None
+        )
+        if row_id is not None:
+            unclaimed.remove(row_id)
+            if stored[row_id] == statements:
+                unchanged.add(row_id)
+                continue
+        written.append(rows.to_row(row_id, merge(statements), statements))
+    replaced.extend(stored.keys() - unchanged)
