@@ -5,9 +5,7 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
-
-LINE_WIDTH = 76
+from typing import Literal, NamedTuple
 
 # RFC 2849 also allows control characters, but they would reach an admin's terminal.
 _SAFE_VALUE = re.compile(r"[!-9;=-~](?:[ -~]*[!-~])?")
@@ -22,6 +20,14 @@ DnKey = tuple[tuple[str, str], ...]
 class Entry(NamedTuple):
     """An LDAP entry. The DN is escaped; the values are not."""
 
+    dn: str
+    attributes: Attributes
+
+
+class Change(NamedTuple):
+    """One write. A `modify` replaces the attributes given; one with no values is removed."""
+
+    kind: Literal["add", "modify", "delete"]
     dn: str
     attributes: Attributes
 
@@ -47,24 +53,32 @@ def _unescape_dn_value(value: str) -> str:
     return raw.decode(errors="replace")
 
 
-def format_line(name: str, value: str, *, fold: bool = True) -> str:
-    """One attribute line with its line end, in base64 unless the value is plainly safe."""
+def format_line(name: str, value: str) -> str:
+    """One attribute line, in base64 unless plainly safe. It is never folded, so that grep works."""
     if _SAFE_VALUE.fullmatch(value):
-        line = f"{name}: {value}"
-    else:
-        line = f"{name}:: {base64.b64encode(value.encode(errors='replace')).decode()}"
-    if fold and len(line) > LINE_WIDTH:
-        rest = range(LINE_WIDTH, len(line), LINE_WIDTH - 1)
-        line = "\n ".join([line[:LINE_WIDTH], *(line[at : at + LINE_WIDTH - 1] for at in rest)])
-    return line + "\n"
+        return f"{name}: {value}\n"
+    return f"{name}:: {base64.b64encode(value.encode(errors='replace')).decode()}\n"
 
 
-def format_entry(entry: Entry, *, fold: bool = True) -> str:
+def format_entry(entry: Entry) -> str:
     """An entry with the blank line that ends it."""
-    lines = [format_line("dn", entry.dn, fold=fold)]
-    for name, values in entry.attributes.items():
-        lines += [format_line(name, value, fold=fold) for value in values]
-    return "".join(lines) + "\n"
+    return f"{format_line('dn', entry.dn)}{_format_attributes(entry.attributes)}\n"
+
+
+def format_change(change: Change) -> str:
+    """A change record with the blank line that ends it."""
+    if change.kind == "modify":
+        body = "".join(
+            f"replace: {name}\n{_format_attributes({name: values})}-\n"
+            for name, values in change.attributes.items()
+        )
+    else:
+        body = _format_attributes(change.attributes)
+    return f"{format_line('dn', change.dn)}changetype: {change.kind}\n{body}\n"
+
+
+def _format_attributes(attributes: Attributes) -> str:
+    return "".join([format_line(name, one) for name, many in attributes.items() for one in many])
 
 
 def parse_entries(lines: Iterable[str]) -> Iterator[Entry]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gisfarm.config import Settings
 from gisfarm.ldif import Entry
-from gisfarm.model import Job, Snapshot
+from gisfarm.model import Job, Queue, Snapshot
 from gisfarm.schemas.rendering import Renderer
 from gisfarm.schemas.tree import Tree
 
@@ -19,8 +19,9 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
         capacity=None if snapshot.collected_at is None else farm.capacity(),
         jobs=farm.job_counts(),
     )
-    queues = {
-        queue.name: renderer.entry(
+
+    def queue_entry(queue: Queue) -> Entry:
+        return renderer.entry(
             "farm/queue.ldif.j2",
             parent=root.dn,
             jobmanager=snapshot,
@@ -28,11 +29,12 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
             capacity=farm.capacity(queue),
             jobs=farm.job_counts(queue),
         )
-        for queue in farm.queues
-    }
+
+    queues = {queue.name: queue_entry(queue) for queue in farm.queues}
 
     def job_entry(job: Job) -> Entry:
-        return renderer.entry("farm/job.ldif.j2", parent=queues[job.queues[0]].dn, job=job)
+        # A job of the last run is rendered to be deleted, and its queue may be gone too.
+        queue = queues.get(job.queues[0]) or queue_entry(Queue(job.queues[0]))
+        return renderer.entry("farm/job.ldif.j2", parent=queue.dn, job=job)
 
-    # The names of the queues are part of the recipe, since a job's DN is made from its queue's.
-    return Tree(tuple(parents), (root, *queues.values()), job_entry, "\n".join(sorted(queues)))
+    return Tree(tuple(parents), (root, *queues.values()), job_entry)

@@ -1,0 +1,46 @@
+"""What `ldif` and `publish` share: where the data comes from, and how the run is reported."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from gisfarm.cli import print_error
+from gisfarm.config import Settings
+from gisfarm.config.settings import SchemaName
+
+if TYPE_CHECKING:
+    from gisfarm.cycle.outcome import Outcome
+
+
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--provider", metavar="NAME", help="read this batch system: slurm, pbs, lsf or a plugin"
+    )
+    parser.add_argument(
+        "--replay", metavar="DIR", type=Path, help="read a recording instead of the batch system"
+    )
+    parser.add_argument(
+        "--schema",
+        action="append",
+        type=str.lower,
+        choices=get_args(SchemaName),
+        help="the tree to make; may repeat (default: the 'schemas' setting, or farm)",
+    )
+
+
+def chosen_schemas(args: argparse.Namespace, settings: Settings) -> list[SchemaName]:
+    return list(dict.fromkeys(args.schema or settings.schemas or ["farm"]))
+
+
+def pause_garbage_collection() -> None:
+    """A run is short, and the collector would scan its 100,000 jobs again and again."""
+    gc.disable()
+
+
+def report(outcome: Outcome) -> int:
+    for message in outcome.messages:
+        print_error(message)
+    return outcome.exit_code

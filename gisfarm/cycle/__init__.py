@@ -1,0 +1,1 @@
+"""One run: collect each jobmanager, then print or publish it."""

@@ -1,0 +1,130 @@
+"""Decides which batch systems a run is about."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gisfarm.config import Settings
+from gisfarm.config.jobmanagers import JobManagerSettings
+from gisfarm.errors import CollectionError, GisfarmError, UsageError
+from gisfarm.model import Farm
+from gisfarm.providers.base import Provider
+from gisfarm.providers.registry import installed_batch_systems, load_provider
+from gisfarm.runner import Runner
+from gisfarm.runner.live import LiveRunner
+from gisfarm.state import replacing
+
+# How far back the first run asks for finished jobs. Older ones are for `history import`.
+FIRST_LOOK_BACK_SECONDS = 3600
+_MEMORY_FILE = "detected.json"
+_MEMORY_VERSION = 1
+
+
+@dataclass(frozen=True)
+class JobManager:
+    """A batch system to read, live or from a recording."""
+
+    settings: JobManagerSettings
+    provider: str
+    replay: Path | None = None
+    # What it answered when it was detected, so that it need not be asked twice.
+    first_answer: Farm | None = None
+
+    @property
+    def name(self) -> str:
+        return self.settings.name or f"jobmanager-{self.provider}"
+
+    def new_runner(self) -> Runner:
+        if self.replay:
+            from gisfarm.runner.replay import ReplayRunner
+
+            return ReplayRunner(self.replay)
+        return LiveRunner(self.settings, load_provider(self.provider).removed_variables)
+
+    def new_provider(self, runner: Runner) -> Provider:
+        return load_provider(self.provider)(runner, self.settings)
+
+    def collect(self, runner: Runner, finished_since: int | None) -> Farm:
+        """Read the farm. A fault in a provider is a failure of its jobmanager alone."""
+        provider = self.new_provider(runner)
+        try:
+            return provider.collect(finished_since)
+        except GisfarmError:
+            raise
+        except Exception as error:
+            raise CollectionError(
+                f"the {self.provider} provider failed on what it read",
+                detail=repr(error),
+                remedy="record it with `gisfarm capture --anonymize DIR`, and report the fault",
+            ) from error
+        finally:
+            runner.close()
+
+
+def choose_jobmanagers(
+    settings: Settings,
+    provider: str | None = None,
+    replay: Path | None = None,
+    *,
+    with_finished_jobs: bool = False,
+) -> list[JobManager]:
+    """Those of the configuration, narrowed by `provider`; with none, the one that answers."""
+    configured = settings.jobmanagers or (JobManagerSettings(),)
+    provider = provider.lower() if provider else _recorded_provider(replay) if replay else None
+    if provider:
+        load_provider(provider)
+        matching = [one for one in configured if (one.provider or provider).lower() == provider]
+        chosen = [JobManager(one, provider, replay) for one in matching or [JobManagerSettings()]]
+        return chosen[:1] if replay else chosen
+    if configured[0].provider:
+        return [JobManager(one, str(one.provider).lower()) for one in configured]
+    if remembered := _remembered_provider(settings):
+        return [JobManager(configured[0], remembered)]
+    return [_detect(configured[0], with_finished_jobs)]
+
+
+def remember_detected(settings: Settings, jobmanager: JobManager) -> None:
+    """From now on this batch system's silence is a failure, not a reason to try another."""
+    if not jobmanager.replay and _remembered_provider(settings) != jobmanager.provider:
+        with replacing(settings.state_path / _MEMORY_FILE) as file:
+            memory = {"version": _MEMORY_VERSION, "provider": jobmanager.provider}
+            file.write(json.dumps(memory).encode())
+
+
+def _remembered_provider(settings: Settings) -> str | None:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        return str(json.loads((settings.state_path / _MEMORY_FILE).read_bytes())["provider"])
+    return None
+
+
+def _recorded_provider(folder: Path) -> str:
+    from gisfarm.runner.replay import ReplayRunner
+
+    runner = ReplayRunner(folder)
+    if provider := runner.provider or next(installed_batch_systems(runner), None):
+        return provider
+    raise UsageError(f"{folder} holds the commands of no known batch system")
+
+
+def _detect(settings: JobManagerSettings, with_finished_jobs: bool) -> JobManager:
+    since = int(time.time()) - FIRST_LOOK_BACK_SECONDS if with_finished_jobs else None
+    failures = []
+    for name in installed_batch_systems(LiveRunner(settings)):
+        candidate = JobManager(settings, name)
+        try:
+            return replace(candidate, first_answer=candidate.collect(candidate.new_runner(), since))
+        except CollectionError as error:
+            failures.append(f"\n  {name}: {error}")
+    if failures:
+        raise CollectionError(
+            f"no batch system answers{''.join(failures)}",
+            remedy="check that its server is up, and that its commands work for this user",
+        )
+    raise CollectionError(
+        "no batch system found: none of squeue, qstat and bjobs is on PATH",
+        remedy="run `gisfarm init` in a shell where they are, so that cron finds them too",
+    )

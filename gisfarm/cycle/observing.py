@@ -1,0 +1,176 @@
+"""Turns each jobmanager into the snapshot to publish: a fresh one, else the last good one."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from gisfarm.config import Settings
+from gisfarm.cycle.background import Background
+from gisfarm.cycle.detection import FIRST_LOOK_BACK_SECONDS, JobManager
+from gisfarm.cycle.last_good import LastGood, LastGoodFile
+from gisfarm.cycle.overrides import apply_overrides
+from gisfarm.errors import CollectionError, GisfarmError, StateError
+from gisfarm.model import Farm, Problem, Snapshot
+from gisfarm.model.changes import JobChanges, compare_jobs
+
+# A job may end a little before a collection and be reported only after it; clocks differ too.
+FINISHED_OVERLAP_SECONDS = 120
+MAX_LOOK_BACK_SECONDS = 7 * 86400
+
+
+@dataclass
+class Observation:
+    """What one run has learnt of one jobmanager."""
+
+    jobmanager: JobManager
+    snapshot: Snapshot
+    file: LastGoodFile
+    # `changes` lead from the set of jobs named `previous_serial` to the one named `serial`.
+    changes: JobChanges = field(default_factory=JobChanges)
+    serial: str | None = None
+    previous_serial: str | None = None
+    # The same changes, less those that are no start or end of a job: see `_lifecycle`.
+    lifecycle: JobChanges = field(default_factory=JobChanges)
+    # What the admin should be told.
+    complaints: list[GisfarmError] = field(default_factory=list)
+
+    @property
+    def has_data(self) -> bool:
+        return self.snapshot.collected_at is not None
+
+    def save(self) -> None:
+        if self.serial and not self.snapshot.failure:
+            self.file.save(LastGood(self.snapshot, self.serial))
+
+
+def observe(
+    settings: Settings, jobmanagers: Sequence[JobManager], *, learn: bool = False
+) -> list[Observation]:
+    """Collect all jobmanagers at once. Only with `learn` is anything asked or kept for later."""
+    observers = [_Observer(settings, jobmanager, learn) for jobmanager in jobmanagers]
+    try:
+        for observer in observers:
+            observer.start()
+        return [observer.finish() for observer in observers]
+    finally:
+        for observer in observers:
+            observer.runner.close()
+
+
+class _Observer:
+    def __init__(self, settings: Settings, jobmanager: JobManager, learn: bool) -> None:
+        self._settings, self._jobmanager, self._learn = settings, jobmanager, learn
+        self._now = int(time.time())
+        self.runner = jobmanager.new_runner()
+        self._blank = Snapshot(
+            site=settings.site_name,
+            host=settings.host_name,
+            name=jobmanager.name,
+            contact=jobmanager.settings.contact or f"{settings.host_name}:2119/{jobmanager.name}",
+            gram_version=jobmanager.settings.gram_version,
+            farm=Farm(jobmanager.provider, sees_all_jobs=False),
+        )
+        self._file = LastGoodFile(settings.state_path, self._blank.id)
+
+    def start(self) -> None:
+        self._collection = Background(partial(self._collect, self._finished_since()))
+
+    def finish(self) -> Observation:
+        observation = Observation(self._jobmanager, self._blank, self._file)
+        try:
+            previous = self._file.load()
+        except ValueError as error:
+            previous = None
+            observation.complaints.append(
+                StateError(f"{self._file.path}: the last good data cannot be read: {error}")
+            )
+        observation.previous_serial = previous.serial if previous else None
+        try:
+            farm = self._collection.result()
+        except CollectionError as error:
+            observation.snapshot = self._stale(previous, error)
+            observation.serial = observation.previous_serial
+            message = f"{self._blank.name} is stale: {error}"
+            observation.complaints.append(GisfarmError(message, remedy=error.remedy))
+        else:
+            self._fill(observation, farm, previous)
+        return observation
+
+    def _finished_since(self) -> int | None:
+        last_time = self._file.collected_at()
+        if not self._learn:
+            return None
+        now = self.runner.now
+        if last_time is None or self._jobmanager.replay:
+            return now - FIRST_LOOK_BACK_SECONDS
+        return max(min(last_time, now) - FINISHED_OVERLAP_SECONDS, now - MAX_LOOK_BACK_SECONDS)
+
+    def _collect(self, finished_since: int | None) -> Farm:
+        return self._jobmanager.first_answer or self._jobmanager.collect(
+            self.runner, finished_since
+        )
+
+    def _fill(self, observation: Observation, collected: Farm, previous: LastGood | None) -> None:
+        farm = apply_overrides(collected, self._jobmanager.settings, self._now, self.runner.zone)
+        snapshot = replace(
+            self._blank,
+            farm=farm,
+            collected_at=self._now,
+            valid_until=self._now + self._settings.validity,
+        )
+        snapshot = add_grid_information(self._settings, snapshot)
+        before = previous.snapshot.farm.jobs if previous else ()
+        jobs, observation.changes = compare_jobs(before, snapshot.farm.jobs)
+        snapshot = replace(snapshot, farm=replace(snapshot.farm, jobs=jobs))
+        observation.lifecycle = _lifecycle(observation.changes, collected, snapshot, previous)
+        observation.snapshot = add_wait_estimates(
+            self._settings, snapshot, observation.lifecycle, learn=self._learn
+        )
+        observation.serial = os.urandom(8).hex()
+        observation.complaints += [
+            GisfarmError(f"{snapshot.name} is degraded: {problem}")
+            for problem in snapshot.farm.problems
+        ]
+
+    def _stale(self, previous: LastGood | None, error: CollectionError) -> Snapshot:
+        stale = replace(self._blank, failure=Problem(error.public_message))
+        if previous is None:
+            return stale
+        old = previous.snapshot
+        jobless = replace(stale, farm=replace(old.farm, jobs=()))
+        queues = add_grid_information(self._settings, jobless).farm.queues
+        collected_at, valid_until = old.collected_at or 0, old.valid_until or 0
+        return replace(
+            stale,
+            farm=replace(old.farm, queues=queues),
+            collected_at=collected_at,
+            valid_until=valid_until,
+            # After the clock has jumped back, the data's age is not known.
+            expired=not collected_at - self._settings.validity <= self._now <= valid_until,
+        )
+
+
+def _lifecycle(
+    changes: JobChanges, collected: Farm, snapshot: Snapshot, previous: LastGood | None
+) -> JobChanges:
+    """A job has not ended if its queue was hidden, or if the last run read another cluster."""
+    if previous and previous.snapshot.cluster != snapshot.cluster:
+        return JobChanges(added=snapshot.farm.jobs)
+    if len(collected.jobs) == len(snapshot.farm.jobs):
+        return changes
+    alive = {job.local_id for job in collected.jobs}
+    return changes._replace(removed=[job for job in changes.removed if job.local_id not in alive])
+
+
+def add_grid_information(settings: Settings, snapshot: Snapshot) -> Snapshot:
+    return snapshot
+
+
+def add_wait_estimates(
+    settings: Settings, snapshot: Snapshot, changes: JobChanges, learn: bool
+) -> Snapshot:
+    return snapshot
