@@ -53,6 +53,8 @@ class Farm:
     nodes: tuple[Node, ...] = ()
     jobs: tuple[Job, ...] = ()
     finished_jobs: tuple[FinishedJob, ...] = ()
+    # (account, its users), where a queue's access lists name accounts.
+    account_users: tuple[tuple[str, tuple[str, ...]], ...] = ()
     # Any problem makes the jobmanager `degraded`.
     problems: tuple[Problem, ...] = ()
     # False where the batch system hides jobs from this user. Job counts are then left out,

@@ -13,19 +13,25 @@ from gisfarm.ldif import Entry, format_entry
 # An arc under 2.25 is a UUID, and needs no registration.
 OID = "2.25.121633848174311903166264719815478122253"
 
-Syntax = Literal["text", "name", "integer", "time", "boolean"]
+Syntax = Literal["text", "opaque", "integer", "time", "boolean"]
 
 _TEXT = "SYNTAX 1.3.6.1.4.1.1466.115.121.1.15"
 _RULES: dict[Syntax, str] = {
     "text": f"EQUALITY caseExactMatch SUBSTR caseExactSubstringsMatch {_TEXT}",
-    # With no substring rule, a reader cannot guess a value letter by letter.
-    "name": f"EQUALITY caseExactMatch {_TEXT}",
+    # Matched for equality alone. With any text syntax and rule, approximate and ordering filters
+    # would let a reader who may only test values find them letter by letter.
+    "opaque": f"SUP farmOpaqueValue SYNTAX {OID}.3.1",
     "integer": "EQUALITY integerMatch ORDERING integerOrderingMatch "
     "SYNTAX 1.3.6.1.4.1.1466.115.121.1.27",
     "time": "EQUALITY generalizedTimeMatch ORDERING generalizedTimeOrderingMatch "
     "SYNTAX 1.3.6.1.4.1.1466.115.121.1.24",
     "boolean": "EQUALITY booleanMatch SYNTAX 1.3.6.1.4.1.1466.115.121.1.7",
 }
+_OPAQUE_SYNTAX = f"( {OID}.3.1 DESC 'Opaque text' X-SUBST '1.3.6.1.4.1.1466.115.121.1.15' )"
+_OPAQUE_SUPERTYPE = [
+    f"( {OID}.1.100 NAME 'farmOpaqueValue'",
+    "EQUALITY octetStringMatch SYNTAX 1.3.6.1.4.1.1466.115.121.1.40 )",
+]
 
 
 class Attribute(NamedTuple):
@@ -103,7 +109,7 @@ OBJECT_CLASSES = (
             _VALID_UNTIL,
             Attribute(41, "farmRestricted", "boolean",
                       "TRUE where only the authorized users and VOs are admitted"),
-            Attribute(42, "farmAuthorizedUser", "name", "Certificate subject that may submit",
+            Attribute(42, "farmAuthorizedUser", "opaque", "Certificate subject that may submit",
                       multiple=True, privacy="testable"),
             Attribute(43, "farmAuthorizedVO", "text", "Virtual organization that may submit",
                       multiple=True, indexed=True),
@@ -152,6 +158,7 @@ ATTRIBUTES = tuple(sorted({one for c in OBJECT_CLASSES for one in (c.naming, *c.
 def as_slapd_conf() -> str:
     """The schema for an `include` line of slapd.conf."""
     definitions = [
+        ("ldapsyntax", [_OPAQUE_SYNTAX]),
         *(("attributetype", parts) for parts in _attribute_types()),
         *(("objectclass", parts) for parts in _object_classes()),
     ]
@@ -163,6 +170,7 @@ def as_config_ldif() -> str:
     attributes = {
         "objectClass": ["olcSchemaConfig"],
         "cn": ["farm"],
+        "olcLdapSyntaxes": [_OPAQUE_SYNTAX],
         "olcAttributeTypes": [" ".join(parts) for parts in _attribute_types()],
         "olcObjectClasses": [" ".join(parts) for parts in _object_classes()],
     }
@@ -170,6 +178,7 @@ def as_config_ldif() -> str:
 
 
 def _attribute_types() -> Iterator[list[str]]:
+    yield _OPAQUE_SUPERTYPE
     for attribute in ATTRIBUTES:
         yield [
             f"( {OID}.1.{attribute.number} NAME '{attribute.name}'",

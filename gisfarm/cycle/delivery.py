@@ -1,0 +1,121 @@
+"""Takes the snapshots of one run to the directory."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gisfarm.config import Settings
+from gisfarm.config.settings import SchemaName
+from gisfarm.cycle.observing import Observation
+from gisfarm.cycle.request import Request
+from gisfarm.directory.connection import connect
+from gisfarm.directory.ledger import Ledgers, Origin
+from gisfarm.directory.sync import JobSet, RefusedError, Synchronizer
+from gisfarm.directory.target import writing_target
+from gisfarm.directory.writer import Writer
+from gisfarm.errors import DirectoryError, GisfarmError, StateError
+from gisfarm.ldif import Change
+from gisfarm.model import Problem
+from gisfarm.schemas.rendering import Renderer
+from gisfarm.schemas.tree import Tree
+from gisfarm.schemas.trees import tree_of
+
+
+def deliver(
+    settings: Settings,
+    request: Request,
+    observations: Sequence[Observation],
+    writers_lock: Sequence[int],
+) -> list[GisfarmError]:
+    """Publish each jobmanager in each schema, and return what failed."""
+    failures: list[GisfarmError] = []
+    with _delivery(settings, request, writers_lock) as delivery:
+        for schema in request.schemas:
+            for seen in observations:
+                try:
+                    delivery.publish(seen, schema)
+                except (DirectoryError, StateError) as error:
+                    failures.append(error)
+        if not (failures or request.provider or request.replay):
+            delivery.retire_forgotten_trees()
+    return failures
+
+
+def preview(
+    settings: Settings, request: Request, observations: Sequence[Observation]
+) -> Iterator[Change]:
+    """The changes that `deliver` would send for the jobmanagers that have data."""
+    with _delivery(settings, request, ()) as delivery:
+        for schema in request.schemas:
+            for seen in observations:
+                if seen.has_data:
+                    yield from delivery.preview(seen, schema)
+
+
+@contextlib.contextmanager
+def _delivery(
+    settings: Settings, request: Request, writers_lock: Sequence[int]
+) -> Iterator[_Delivery]:
+    target = writing_target(settings, request.url)
+    with connect(target) as connection:
+        yield _Delivery(settings, request, Writer(target, connection, writers_lock))
+
+
+class _Delivery:
+    def __init__(self, settings: Settings, request: Request, writer: Writer) -> None:
+        self._settings, self._request = settings, request
+        self._server = "private" if writer.target.is_private else writer.target.url
+        self._renderer = Renderer(settings.templates)
+        self._root_dns: list[str] = []
+        self._sync = Synchronizer(
+            writer,
+            Ledgers(settings.state_path),
+            now=int(time.time()),
+            verify_every_seconds=0 if request.verify else settings.ldap.verify_every,
+            progress=request.progress,
+        )
+
+    def publish(self, seen: Observation, schema: SchemaName) -> None:
+        tree = self._tree(seen, schema)
+        self._root_dns.append(tree.root.dn)
+        if not seen.has_data:
+            # The directory may hold good entries of which the state folder knows nothing.
+            self._sync.update_root(tree)
+            return
+        try:
+            self._sync.publish(tree, _job_set(seen), self._origin(schema))
+        except RefusedError as error:
+            problem = Problem(f"the directory refused {error.count} change(s)")
+            farm = replace(seen.snapshot.farm, problems=(*seen.snapshot.farm.problems, problem))
+            degraded = replace(seen, snapshot=replace(seen.snapshot, farm=farm))
+            with contextlib.suppress(RefusedError):
+                self._sync.update_root(self._tree(degraded, schema))
+            raise
+
+    def preview(self, seen: Observation, schema: SchemaName) -> Iterator[Change]:
+        return self._sync.preview(self._tree(seen, schema), _job_set(seen), self._origin(schema))
+
+    def retire_forgotten_trees(self) -> None:
+        """Remove what this configuration published once, as under an older name, but no more."""
+        for ledger in self._sync.ledgers.others(self._server, self._root_dns):
+            origin = ledger.origin
+            if (
+                origin.schema in self._request.schemas
+                and origin.config_file in (None, str(self._settings.source))
+                and self._sync.now - ledger.published_at > self._settings.validity
+            ):
+                self._sync.retire(ledger)
+
+    def _tree(self, seen: Observation, schema: SchemaName) -> Tree:
+        return tree_of(seen.snapshot, schema, self._settings, self._renderer)
+
+    def _origin(self, schema: SchemaName) -> Origin:
+        source = self._settings.source
+        return Origin(self._server, schema, str(source) if source else None)
+
+
+def _job_set(seen: Observation) -> JobSet:
+    return JobSet(seen.snapshot.farm.jobs, seen.serial, seen.previous_serial, seen.changes)

@@ -1,0 +1,91 @@
+"""One cron run, from the lock to the exit code."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from gisfarm.config import Settings
+from gisfarm.cycle.background import Background
+from gisfarm.cycle.detection import choose_jobmanagers, remember_detected
+from gisfarm.cycle.observing import Observation, observe
+from gisfarm.cycle.outcome import Outcome, outcome_of
+from gisfarm.cycle.request import Request
+from gisfarm.errors import GisfarmError, StateError
+from gisfarm.state import LockedError, locked
+
+# How long to wait for an ldapmodify that a killed run has left to finish its batch.
+_ORPHAN_SECONDS = 5
+
+
+def publish(settings: Settings, request: Request) -> Outcome:
+    """Publish every jobmanager. A step that fails spares the steps that do not need it."""
+    failures: list[GisfarmError] = []
+    with contextlib.ExitStack() as locks:
+        writers_lock = _take_locks(settings, locks, failures)
+        # The libraries load while the batch system answers.
+        loading = Background(_load_libraries)
+        jobmanagers = choose_jobmanagers(
+            settings, request.provider, request.replay, with_finished_jobs=True
+        )
+        observations = observe(settings, jobmanagers, learn=True)
+        loading.result()
+        from gisfarm.cycle.delivery import deliver
+
+        keeping = Background(lambda: _keep(settings, request, observations))
+        with _noting(failures):
+            failures += deliver(settings, request, observations, writers_lock)
+        failures += keeping.result()
+    return outcome_of(observations, failures)
+
+
+def _take_locks(
+    settings: Settings, locks: contextlib.ExitStack, failures: list[GisfarmError]
+) -> list[int]:
+    """Keep other runs out, and return the descriptors that tools which write must hold."""
+    try:
+        locks.enter_context(locked(settings.state_path / "publish.lock"))
+    except LockedError:
+        raise LockedError(
+            f"another publish is still running with {settings.state_path}, so this one is skipped"
+        ) from None
+    except StateError as error:
+        # Schedulers need fresh numbers more than they need our state.
+        failures.append(error)
+    with contextlib.suppress(StateError):
+        return [locks.enter_context(locked(settings.state_path / "writers.lock", _ORPHAN_SECONDS))]
+    return []
+
+
+def _load_libraries() -> None:
+    import ldap3  # noqa: F401
+
+    import gisfarm.cycle.delivery  # noqa: F401
+
+
+def _keep(
+    settings: Settings, request: Request, observations: Sequence[Observation]
+) -> list[GisfarmError]:
+    """Store what later runs need."""
+    from gisfarm.history.recording import record_ended_jobs
+
+    failures: list[GisfarmError] = []
+    for seen in observations:
+        if seen.snapshot.failure:
+            continue
+        with _noting(failures):
+            if seen.jobmanager.first_answer:
+                remember_detected(settings, seen.jobmanager)
+            # The history comes first: until the snapshot is saved, a later run sees the same
+            # jobs end again.
+            record_ended_jobs(settings, seen.snapshot, seen.lifecycle)
+            seen.save()
+    return failures
+
+
+@contextlib.contextmanager
+def _noting(failures: list[GisfarmError]) -> Iterator[None]:
+    try:
+        yield
+    except GisfarmError as error:
+        failures.append(error)

@@ -1,0 +1,122 @@
+"""Works out the changes that bring a directory to a tree.
+
+Entries are changed in place and never deleted to be added again, so that no reader finds a living
+queue missing. The order is queues, then jobs, then deletions, children first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from gisfarm.directory.ledger import Digester, Digests
+from gisfarm.ldif import Attributes, Change, Entry, parse_dn
+from gisfarm.model import Job
+from gisfarm.model.changes import JobChanges
+from gisfarm.schemas.tree import Tree
+
+
+class Plan(NamedTuple):
+    """What to change in the root entry, which is written last, and what to change below it."""
+
+    root: Attributes
+    below: Iterator[Change]
+
+
+def plan_from_ledger(
+    tree: Tree, digests: Mapping[str, Digests], held: Mapping[str, Digests], jobs: JobChanges
+) -> Plan:
+    """`digests` are those of the tree's entries, and `held` those of the last run's, by DN."""
+
+    def below() -> Iterator[Change]:
+        for entry in tree.entries[1:]:
+            yield from _update(entry, digests[entry.dn], held.get(entry.dn))
+        if tree.job_entry:
+            yield from _job_changes(tree.job_entry, jobs)
+        yield from _deletions(dn for dn in held if dn not in digests)
+
+    return Plan(_differing(tree.root, digests[tree.root.dn], held[tree.root.dn]), below())
+
+
+def plan_from_directory(
+    tree: Tree, digests: Mapping[str, Digests], jobs: Sequence[Job], found: Iterable[Entry]
+) -> Plan:
+    """Compare with what the directory really holds: `found` is all of the tree's subtree."""
+    depth = len(parse_dn(tree.root.dn))
+
+    def key_of(dn: str) -> str:
+        # The server spells escapes, and perhaps the shared parents, in its own way.
+        return "\0".join(map("=".join, parse_dn(dn)[:-depth]))
+
+    not_jobs = {key_of(entry.dn) for entry in tree.entries}
+    held: dict[str, Digests] = {}
+    # Of 100,000 jobs, only a little is kept: the DN, a hash, and the names of the attributes.
+    held_jobs: dict[str, tuple[str, int, tuple[str, ...]]] = {}
+    name_sets: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for dn, attributes in found:
+        if (key := key_of(dn)) in not_jobs:
+            held[key] = Digester()(attributes)
+        else:
+            names = tuple(attributes)
+            held_jobs[key] = (dn, _hash(attributes), name_sets.setdefault(names, names))
+
+    def below() -> Iterator[Change]:
+        for entry in tree.entries[1:]:
+            yield from _update(entry, digests[entry.dn], held.get(key_of(entry.dn)))
+        for entry in tree.job_entries(jobs):
+            old = held_jobs.pop(key_of(entry.dn), None) if held_jobs else None
+            if old is None:
+                yield Change("add", *entry)
+            elif old[1] != _hash(entry.attributes):
+                yield Change("modify", entry.dn, _all_replaced(entry, old[2]))
+        yield from _deletions(dn for dn, _, _ in held_jobs.values())
+
+    root_digests = digests[tree.root.dn]
+    return Plan(_differing(tree.root, root_digests, held.get("", root_digests)), below())
+
+
+def _update(entry: Entry, wanted: Digests, held: Digests | None) -> Iterator[Change]:
+    if held is None:
+        yield Change("add", *entry)
+    elif wanted != held:
+        yield Change("modify", entry.dn, _differing(entry, wanted, held))
+
+
+def _differing(entry: Entry, wanted: Digests, held: Digests) -> Attributes:
+    changed = {
+        name: values
+        for name, values in entry.attributes.items()
+        if wanted[name.lower()] != held.get(name.lower())
+    }
+    return {**changed, **{name: () for name in held if name not in wanted}}
+
+
+def _job_changes(render: Callable[[Job], Entry], jobs: JobChanges) -> Iterator[Change]:
+    for job in jobs.added:
+        yield Change("add", *render(job))
+    for old_job, new_job in jobs.changed:
+        old, new = render(old_job), render(new_job)
+        if old.dn != new.dn:
+            yield Change("add", *new)
+            yield Change("delete", old.dn, {})
+        elif old.attributes != new.attributes:
+            changed = {n: v for n, v in new.attributes.items() if v != old.attributes.get(n)}
+            removed = {name: () for name in old.attributes if name not in new.attributes}
+            yield Change("modify", new.dn, {**changed, **removed})
+    for job in jobs.removed:
+        yield Change("delete", render(job).dn, {})
+
+
+def _all_replaced(entry: Entry, held_names: Iterable[str]) -> Attributes:
+    wanted = {name.lower() for name in entry.attributes}
+    return {**entry.attributes, **{name: () for name in held_names if name.lower() not in wanted}}
+
+
+def _deletions(dns: Iterable[str]) -> Iterator[Change]:
+    # A child's DN has more commas than its parent's, escaped ones or not.
+    for dn in sorted(dns, key=lambda dn: dn.count(","), reverse=True):
+        yield Change("delete", dn, {})
+
+
+def _hash(attributes: Attributes) -> int:
+    return hash(frozenset([(n.lower(), one) for n, many in attributes.items() for one in many]))

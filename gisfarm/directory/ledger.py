@@ -1,0 +1,106 @@
+"""Remembers what a directory was last given, so that a run need not read it back.
+
+A ledger is believed only while the root entry carries the stamp that the ledger noted. A run
+that writes changes that stamp first and last. So a kill, a wipe, a restored backup or another
+publisher all show as a different stamp, and the next run reads everything back.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, Optional
+
+from gisfarm.ldif import Attributes
+from gisfarm.state import replacing, state_errors
+
+FORMAT_VERSION = 1
+_LONG_LIST = 100
+
+# By attribute name in lower case, a checksum of its values.
+Digests = dict[str, int]
+
+
+class Origin(NamedTuple):
+    """Which run published a tree, and where."""
+
+    server: str
+    schema: str
+    config_file: Optional[str]
+
+
+class Ledger(NamedTuple):
+    origin: Origin
+    root_dn: str
+    stamp: str
+    published_at: int
+    verified_at: int
+    # Job entries are not listed: they are those of this stored snapshot, rendered in this way.
+    jobs_serial: Optional[str]
+    job_recipe: str
+    entries: dict[str, Digests]
+
+
+class Digester:
+    """Checksums attributes, and a long list that many entries share only once."""
+
+    def __init__(self) -> None:
+        # The list is kept beside its checksum so that its id cannot be reused.
+        self._of_long_lists: dict[int, tuple[Sequence[str], int]] = {}
+
+    def __call__(self, attributes: Attributes) -> Digests:
+        return {name.lower(): self._digest(values) for name, values in attributes.items()}
+
+    def _digest(self, values: Sequence[str]) -> int:
+        if len(values) < _LONG_LIST:
+            return _checksum(values)
+        if id(values) not in self._of_long_lists:
+            self._of_long_lists[id(values)] = (values, _checksum(values))
+        return self._of_long_lists[id(values)][1]
+
+
+def _checksum(values: Sequence[str]) -> int:
+    # Sorted, since a server may return values in any order.
+    data = "\0".join(sorted(values)).encode(errors="replace")
+    return len(data) << 32 | zlib.crc32(data)
+
+
+class Ledgers:
+    """The ledgers of one state folder. One that is missing or unreadable costs one read-back."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._folder = state_dir / "ledgers"
+
+    def load(self, server: str, root_dn: str) -> Ledger | None:
+        ledger = _read(self._file(server, root_dn))
+        return ledger if ledger and ledger.root_dn == root_dn else None
+
+    def save(self, ledger: Ledger) -> None:
+        with replacing(self._file(ledger.origin.server, ledger.root_dn)) as file:
+            file.write(json.dumps({"version": FORMAT_VERSION, **ledger._asdict()}).encode())
+
+    def remove(self, ledger: Ledger) -> None:
+        with state_errors(self._folder):
+            self._file(ledger.origin.server, ledger.root_dn).unlink(missing_ok=True)
+
+    def others(self, server: str, root_dns: Sequence[str]) -> Iterator[Ledger]:
+        """The ledgers for this server but for those of `root_dns`."""
+        known = {self._file(server, dn) for dn in root_dns}
+        with contextlib.suppress(OSError):
+            for file in sorted(set(self._folder.glob("*.json")) - known):
+                if (ledger := _read(file)) and ledger.origin.server == server:
+                    yield ledger
+
+    def _file(self, server: str, root_dn: str) -> Path:
+        return self._folder / f"{_checksum([server, root_dn]):x}.json"
+
+
+def _read(file: Path) -> Ledger | None:
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
+        fields = dict(json.loads(file.read_bytes()))
+        if fields.pop("version") == FORMAT_VERSION:
+            return Ledger(**{**fields, "origin": Origin(*fields["origin"])})
+    return None
