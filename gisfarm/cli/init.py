@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import sys
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from gisfarm.config import Settings
+from gisfarm.config.loading import user_file
+from gisfarm.errors import EXIT_OK, CollectionError, GisfarmError
+
+_CRON_PATH = ("/usr/bin", "/bin")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        nargs="?",
+        metavar="FILE",
+        help="where to write, or - for standard output "
+        "(default: --config, $GISFARM_CONFIG, or ~/.config/gisfarm/gisfarm.yaml)",
+    )
+    parser.add_argument("--site", metavar="NAME", help="the site's name (default: the host's)")
+    parser.add_argument("--provider", metavar="NAME", help="the batch system (default: detect it)")
+    parser.add_argument("--force", action="store_true", help="replace a file that exists")
+
+
+def run(args: argparse.Namespace) -> int:
+    from gisfarm.config.reference import commented_yaml
+
+    name = args.file or args.config or os.environ.get("GISFARM_CONFIG") or user_file()
+    file = None if name == "-" else Path(name)
+    if file and not args.force and file.is_file() and file.stat().st_size:
+        raise GisfarmError(f"{file} exists", remedy="edit it, or replace it with --force")
+    jobmanager = _jobmanager(args.provider)
+    values = {"version": 1, "site": args.site, "jobmanagers": [jobmanager] if jobmanager else None}
+    if file is None:
+        sys.stdout.write(commented_yaml(values))
+        return EXIT_OK
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(commented_yaml(values), encoding="utf-8")
+    found = f"for {jobmanager['provider']}" if jobmanager else "(no batch system answers yet)"
+    print(f"Wrote {file} {found}. Check it with `gisfarm doctor`.")
+    return EXIT_OK
+
+
+def _jobmanager(name: str | None) -> dict[str, Any]:
+    """The batch system's settings, with what this shell has and cron would lack."""
+    from gisfarm.cycle.detection import choose_jobmanagers
+    from gisfarm.providers.registry import load_provider
+
+    try:
+        name = choose_jobmanagers(Settings(), name)[0].provider
+    except CollectionError:
+        return {}
+    provider = load_provider(name)
+    program = shutil.which(provider.program)
+    folder = str(Path(program).absolute().parent) if program else _CRON_PATH[0]
+    environment = {
+        variable: value
+        for variable, value in sorted(os.environ.items())
+        if any(fnmatchcase(variable, pattern) for pattern in provider.needed_variables)
+    }
+    return {
+        "provider": name,
+        "path": None if folder in _CRON_PATH else [folder],
+        "environment": environment or None,
+    }
