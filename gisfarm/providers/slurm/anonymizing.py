@@ -1,0 +1,119 @@
+"""Rewrites Slurm's answers for a bug report. Only what the parsers read is carried over."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from gisfarm.providers.base import Aliases
+from gisfarm.providers.slurm import commands, squeue_format
+from gisfarm.providers.slurm.cluster import parse_config
+from gisfarm.providers.slurm.nodes import NO_NODES, node_pairs
+from gisfarm.providers.slurm.partitions import NO_PARTITIONS, partition_pairs
+from gisfarm.providers.slurm.reasons import public_reason
+from gisfarm.providers.slurm.values import parse_hosts, parse_names, parse_resources, parse_text
+
+# Stands for text that is in no known shape, and fails on replay as that text did.
+_UNREADABLE = "unreadable text left out"
+_KINDS = {
+    **dict.fromkeys(("UserName", "User", "Owner", "SlurmUser"), "user"),
+    **dict.fromkeys(("GroupID", "Group", "MCS_label"), "group"),
+    **dict.fromkeys(("Name", "JobName"), "job"),
+    "Account": "account",
+    "NodeName": "host",
+    "QoS": "qos",
+    "ClusterName": "cluster",
+}
+_LIST_KINDS = {"AllowGroups": "group", "AllowAccounts": "account", "DenyAccounts": "account"}
+_KEPT_RESOURCES = re.compile(r"cpu|mem|node|gres/gpu(:.*)?")
+
+
+class Anonymizer:
+    def __init__(self, aliases: Aliases, token: str, group_names: Mapping[str, str]) -> None:
+        self._aliases, self._token, self._group_names = aliases, token, group_names
+
+    def rewrite(self, argv: tuple[str, ...], output: str) -> str:
+        if argv[0] == "squeue":
+            return "".join(self._squeue(output))
+        if argv[0] == "sacct":
+            return "".join(self._sacct(output))
+        lines = [line for line in output.split("\n") if line.strip()]
+        return "".join(f"{line}\n" for line in self._lines(argv, lines))
+
+    def _lines(self, argv: tuple[str, ...], lines: list[str]) -> Iterator[str]:
+        if argv == commands.CONFIG:
+            yield from (f"{k} = {self._value(k, v)}" for k, v in parse_config(lines).items())
+        for line in lines:
+            if line in (NO_NODES, NO_PARTITIONS):
+                yield line
+            elif argv == commands.PING and (verdict := re.search(r" is (UP|DOWN)$", line)):
+                yield f"Slurmctld is {verdict[1]}"
+            elif argv == commands.PARTITIONS:
+                yield self._pairs(partition_pairs(line)) or _UNREADABLE
+            elif argv == commands.NODES and (pairs := node_pairs(line)):
+                yield self._pairs(pairs)
+            elif argv == commands.QOS:
+                yield self._cells(("QoS", *commands.QOS_FIELDS[1:]), line.split("|"), "|")
+            elif argv == commands.ADMIN_LEVELS:
+                yield self._cells(("User", "AdminLevel"), line.split("|"), "|")
+            elif argv == commands.WHO_AM_I:
+                yield self._value("User", line.strip())
+
+    def _squeue(self, output: str) -> Iterator[str]:
+        terminator = squeue_format.terminator(self._token)
+        *records, rest = output.split(terminator)
+        for record in records:
+            try:
+                row = squeue_format.parse(record, self._token)
+            except ValueError:
+                yield _UNREADABLE + terminator
+            else:
+                anonymous = {key: self._value(key, value) for key, value in row.items()}
+                yield squeue_format.render(anonymous, self._token)
+        if rest.strip():
+            yield _UNREADABLE
+
+    def _sacct(self, output: str) -> Iterator[str]:
+        separator, width = commands.separator(self._token), len(commands.SACCT_FIELDS)
+        cells = output.split(separator)[:-1]
+        for first in range(0, len(cells), width):
+            row = [cells[first].lstrip("\n"), *cells[first + 1 : first + width]]
+            yield f"{self._cells(commands.SACCT_FIELDS, row, separator)}{separator}\n"
+
+    def _cells(self, keys: tuple[str, ...], cells: list[str], separator: str) -> str:
+        """A row with too few or too many cells could have a name in any of them."""
+        if len(cells) != len(keys):
+            return _UNREADABLE
+        return separator.join(map(self._value, keys, cells))
+
+    def _pairs(self, pairs: dict[str, str]) -> str:
+        return " ".join(f"{key}={self._value(key, value)}" for key, value in pairs.items())
+
+    def _value(self, key: str, value: str) -> str:
+        if parse_text(value) is None:
+            return value
+        if key in _KINDS:
+            return self._name(key, value)
+        if key in _LIST_KINDS and value != "ALL":
+            return ",".join(self._aliases.of(_LIST_KINDS[key], name) for name in parse_names(value))
+        if key in ("Nodes", "NodeList"):
+            return ",".join(self._aliases.of("host", host) for host in parse_hosts(value))
+        if key == "Reason":
+            return public_reason(value) or "None"
+        if key in ("JobArrayID", "JobID"):
+            return value if re.fullmatch(r"[-0-9_+\[\],:%]+(\.\w+)?", value) else _UNREADABLE
+        if key == "State":
+            return value.partition(" by ")[0]
+        if "tres" in key.lower():
+            resources = parse_resources(value).items()
+            return ",".join(f"{k}={v}" for k, v in resources if _KEPT_RESOURCES.fullmatch(k))
+        return value
+
+    def _name(self, key: str, name: str) -> str:
+        kind = _KINDS[key]
+        if key in ("Owner", "SlurmUser"):
+            name = name.partition("(")[0]
+        elif key == "GroupID":
+            name = self._group_names.get(name, name)
+        # Being root decides which jobs Slurm shows.
+        return name if (kind, name) == ("user", "root") else self._aliases.of(kind, name)

@@ -1,0 +1,146 @@
+"""Jobs, from squeue. The loop here runs 100,000 times, so it does little but look values up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import starmap
+from typing import Any, NamedTuple, Optional
+
+from gisfarm.model import FinishedJob, Job, JobState
+from gisfarm.providers.slurm import commands, squeue_format
+from gisfarm.providers.slurm.finished import finished_in_squeue
+from gisfarm.providers.slurm.reasons import is_hold, public_reason
+from gisfarm.providers.slurm.values import (
+    OUTCOMES,
+    Memo,
+    parse_count,
+    parse_duration,
+    parse_hosts,
+    parse_instant,
+    parse_job_ids,
+    parse_names,
+    parse_text,
+)
+from gisfarm.runner import Command
+
+STATES: dict[str, JobState] = {
+    "PENDING": "idle",
+    **dict.fromkeys(("REQUEUED", "REQUEUE_FED", "EXPEDITING"), "idle"),
+    **dict.fromkeys(("REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"), "held"),
+    **dict.fromkeys(("RUNNING", "CONFIGURING", "RESIZING", "SIGNALING"), "running"),
+    **dict.fromkeys(("COMPLETING", "STAGE_OUT"), "running"),
+    **dict.fromkeys(("SUSPENDED", "STOPPED"), "suspended"),
+}
+# The job runs on another cluster of the federation.
+_ELSEWHERE = "REVOKED"
+_VALUES_PER_JOB = Job._fields.index("hosts") + 1
+_GROUP = Job._fields.index("group")
+
+
+class _Kind(NamedTuple):
+    """What many jobs have in common, and is parsed once for all of them."""
+
+    # None for a job that has ended or is elsewhere.
+    state: Optional[JobState]
+    has_started: bool
+    queues: tuple[str, ...]
+    user: Optional[str]
+    group_id: Optional[str]
+    account: Optional[str]
+    cpus: Optional[int]
+    time_limit_seconds: Optional[int]
+    pending_reason: Optional[str]
+
+
+class JobList:
+    """What squeue printed. Its groups are numbers, which the caller looks up all at once."""
+
+    def __init__(self, command: Command, token: str, finished_since: int | None) -> None:
+        # Jobs whose id or partition cannot be read.
+        self.left_out = 0
+        self._finished_since = finished_since
+        # The values of all jobs in a row: quicker to fill than a list for each job.
+        self._values: list[Any] = []
+        self._finished: list[FinishedJob] = []
+        self._read(command, token)
+
+    def group_ids(self) -> list[str]:
+        groups = {*self._values[_GROUP::_VALUES_PER_JOB], *(f.job.group for f in self._finished)}
+        return sorted(group for group in groups if group and group.isdecimal())
+
+    def unfinished(self, group_names: Mapping[str, str]) -> tuple[Job, ...]:
+        groups = self._values[_GROUP::_VALUES_PER_JOB]
+        self._values[_GROUP::_VALUES_PER_JOB] = map(group_names.get, groups, groups)
+        return tuple(starmap(Job, zip(*[iter(self._values)] * _VALUES_PER_JOB)))
+
+    def finished(self, group_names: Mapping[str, str]) -> Iterator[FinishedJob]:
+        for finished in self._finished:
+            group = group_names.get(finished.job.group or "", finished.job.group)
+            yield finished._replace(job=finished.job._replace(group=group))
+
+    def _read(self, command: Command, token: str) -> None:
+        separator, since = commands.separator(token), self._finished_since
+        kinds = Memo(_KindParser(separator).parse)
+        instants, durations = Memo(parse_instant), Memo(parse_duration)
+        host_lists = Memo(parse_hosts)
+        names: dict[str, str | None] = {"": None}
+        add, own_fields = self._values.extend, len(squeue_format.OWN_FIELDS)
+        for record in commands.records(command, squeue_format.terminator(token)):
+            head, _, name = record.rpartition(separator)
+            try:
+                job_id, submitted, started, used, hosts, ended, _, _, kind = head.split(
+                    "|", own_fields
+                )
+                state, has_started, queues, user, group, account, cpus, limit, reason = kinds[kind]
+            except ValueError:
+                raise commands.unreadable(command, record) from None
+            if state is None:
+                if since is not None and (instants[ended] or since) >= since:
+                    self._finished += finished_in_squeue(squeue_format.parse(record, token))
+                continue
+            values = (
+                job_id, state, queues, user, group, account, names.setdefault(name, name), cpus,
+                instants[submitted],
+                instants[started] if has_started else None,
+                durations[used] if has_started else None,
+                limit, reason, host_lists[hosts],
+            )  # fmt: skip
+            if queues and job_id.replace("_", "", 1).isdecimal():
+                add(values)
+            else:
+                self._add_unusual(command, job_id, values)
+
+    def _add_unusual(self, command: Command, job_id: str, values: tuple[object, ...]) -> None:
+        """A part of a heterogeneous job, a range of array tasks, or a job that makes no sense."""
+        if not job_id[:1].isdecimal() or "\n" in job_id:
+            raise commands.unreadable(command, job_id)
+        job_ids = parse_job_ids(job_id) if values[2] else []
+        for local_id in job_ids:
+            self._values += (local_id, *values[1:])
+        self.left_out += not job_ids
+
+
+class _KindParser:
+    def __init__(self, separator: str) -> None:
+        self._separator = separator
+        self._texts, self._queue_lists = Memo(parse_text), Memo(parse_names)
+        self._durations, self._reasons = Memo(parse_duration), Memo(public_reason)
+
+    def parse(self, text: str) -> _Kind:
+        """Read SHARED_FIELDS and SHARED_TEXT_FIELDS. Raises ValueError."""
+        slurm_state, group, cpus, limit, texts = text.split("|", len(squeue_format.SHARED_FIELDS))
+        queues, user, account, why = texts.split(self._separator)
+        is_gone = slurm_state in OUTCOMES or slurm_state == _ELSEWHERE
+        state = None if is_gone else STATES.get(slurm_state, "unknown")
+        reason = self._reasons[why] if state in ("idle", "held") else None
+        return _Kind(
+            "held" if is_hold(reason) else state,
+            state in ("running", "suspended"),
+            self._queue_lists[queues],
+            self._texts[user],
+            self._texts[group],
+            self._texts[account],
+            parse_count(cpus),
+            self._durations[limit],
+            reason,
+        )

@@ -1,0 +1,165 @@
+"""Starts Slurm's commands together, and assembles their answers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from gisfarm.config.jobmanagers import JobManagerSettings
+from gisfarm.errors import CollectionError, Finding
+from gisfarm.model import Farm, FinishedJob, Problem
+from gisfarm.providers.base import Aliases, Provider
+from gisfarm.providers.slurm import commands, squeue_format
+from gisfarm.providers.slurm.cluster import Cluster, read_cluster, require_controller
+from gisfarm.providers.slurm.finished import merge, read_accounting
+from gisfarm.providers.slurm.jobs import JobList
+from gisfarm.providers.slurm.nodes import read_nodes
+from gisfarm.providers.slurm.partitions import (
+    QosLimits,
+    build_queues,
+    has_qos,
+    read_partitions,
+    read_qos_limits,
+)
+from gisfarm.runner import Command, Runner
+
+_JOBS_ARE_HIDDEN = "Slurm hides other users' jobs from this user (PrivateData=jobs)"
+_BECOME_OPERATOR = (
+    "run gisfarm as root or SlurmUser, or make its user an operator: "
+    "sacctmgr modify user NAME set AdminLevel=Operator"
+)
+_SHORTEST_GOOD_JOB_AGE_SECONDS = 120
+
+
+class SlurmProvider(Provider):
+    program = "squeue"
+    removed_variables = ("SQUEUE_*", "SINFO_*", "SCONTROL_*", "SACCT*", "SLURM_CLUSTERS")
+    needed_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
+
+    def __init__(self, runner: Runner, settings: JobManagerSettings) -> None:
+        super().__init__(runner, settings)
+        self._group_names: dict[str, str] = {}
+
+    def collect(self, finished_since: int | None = None) -> Farm:
+        token = self.runner.token
+        first = (squeue_format.command(token), commands.PING, commands.CONFIG)
+        squeue, ping, config = map(self._start, first)
+        show_partitions, show_nodes = map(self._start, (commands.PARTITIONS, commands.NODES))
+
+        # The short answers are read while squeue still waits for the controller.
+        require_controller(ping)
+        cluster = read_cluster(config)
+        partitions = read_partitions(show_partitions)
+        problems: list[Problem] = []
+        sacct = self._start_sacct(finished_since) if cluster.has_accounting else None
+        needs_qos = cluster.has_accounting and any(map(has_qos, partitions))
+        qos_limits = self._qos_limits(problems) if needs_qos else {}
+        nodes = read_nodes(show_nodes)
+        job_list = JobList(squeue, token, finished_since)
+        self._group_names = self._names_of_groups(job_list.group_ids())
+
+        if job_list.left_out:
+            problems.append(Problem(f"{job_list.left_out} of squeue's jobs cannot be read"))
+        sees_all_jobs = self._sees_all_jobs(cluster)
+        if not sees_all_jobs:
+            problems.append(Problem(_JOBS_ARE_HIDDEN, _BECOME_OPERATOR))
+        accounted = self._accounted_jobs(sacct, finished_since or 0)
+        return Farm(
+            lrms_type="slurm",
+            lrms_version=cluster.version,
+            cluster_name=cluster.name,
+            queues=tuple(build_queues(partitions, nodes, qos_limits, cluster)),
+            nodes=nodes,
+            jobs=job_list.unfinished(self._group_names),
+            finished_jobs=tuple(merge(job_list.finished(self._group_names), accounted)),
+            problems=tuple(problems),
+            sees_all_jobs=sees_all_jobs,
+        )
+
+    def checkup(self) -> Iterator[Finding]:
+        cluster = read_cluster(self._start(commands.CONFIG))
+        if self._sees_all_jobs(cluster):
+            yield Finding("ok", "Slurm shows this user all jobs")
+        else:
+            yield Finding("critical", _JOBS_ARE_HIDDEN, _BECOME_OPERATOR)
+        if cluster.has_accounting:
+            yield from self._check_accounting(cluster)
+        elif 0 < (cluster.finished_job_seconds or 0) < _SHORTEST_GOOD_JOB_AGE_SECONDS:
+            yield Finding(
+                "warning",
+                f"Slurm forgets a finished job after {cluster.finished_job_seconds} s, "
+                "so the history will miss how some jobs ended",
+                "raise MinJobAge in slurm.conf to twice the time between runs",
+            )
+
+    def anonymize(self, argv: tuple[str, ...], output: str, aliases: Aliases) -> str:
+        from gisfarm.providers.slurm.anonymizing import Anonymizer
+
+        return Anonymizer(aliases, self.runner.token, self._group_names).rewrite(argv, output)
+
+    def _check_accounting(self, cluster: Cluster) -> Iterator[Finding]:
+        token = self.runner.token
+        try:
+            read_accounting(self._start(commands.sacct(token, 0)), token, 0)
+        except CollectionError as error:
+            yield Finding(
+                "warning",
+                f"the history may miss how jobs ended, since {error}",
+                "check slurmdbd, and that this user may run sacct",
+            )
+        partitions = read_partitions(self._start(commands.PARTITIONS))
+        if not cluster.enforces_limits and any(map(has_qos, partitions)):
+            yield Finding(
+                "warning",
+                "the limits of the partitions' QOS are published, but Slurm does not enforce them",
+                "add 'limits' to AccountingStorageEnforce in slurm.conf",
+            )
+
+    def _start(self, argv: Sequence[str]) -> Command:
+        return self.runner.start(argv, commands.ENVIRONMENT)
+
+    def _qos_limits(self, problems: list[Problem]) -> dict[str, QosLimits]:
+        try:
+            return read_qos_limits(self._start(commands.QOS))
+        except CollectionError as error:
+            problems.append(Problem("the limits of the partitions' QOS are missing", str(error)))
+            return {}
+
+    # Where sacct fails, squeue still tells of the last minutes, and `checkup` of the failure.
+    def _start_sacct(self, since: int | None) -> Command | None:
+        if since is not None:
+            with suppress(CollectionError):
+                return self._start(commands.sacct(self.runner.token, self.runner.now - since))
+        return None
+
+    def _accounted_jobs(self, sacct: Command | None, since: int) -> list[FinishedJob]:
+        if sacct:
+            with suppress(CollectionError):
+                return read_accounting(sacct, self.runner.token, since)
+        return []
+
+    def _names_of_groups(self, group_ids: list[str]) -> dict[str, str]:
+        """A group without a name keeps its number, as in squeue."""
+        if not group_ids:
+            return {}
+        try:
+            answer = self._start([*commands.GROUP_NAMES, *group_ids]).result().stdout
+        except CollectionError:
+            return {}
+        entries = (line.split(":") for line in answer.splitlines())
+        return {entry[2]: entry[0] for entry in entries if len(entry) > 2}
+
+    def _sees_all_jobs(self, cluster: Cluster) -> bool:
+        if not cluster.hides_jobs:
+            return True
+        # Asked rather than looked up, since a prefix may change the user.
+        user = self._start(commands.WHO_AM_I).text().strip()
+        if user in ("root", cluster.slurm_user):
+            return True
+        if not cluster.has_accounting:
+            return False
+        try:
+            levels = set(commands.records(self._start(commands.ADMIN_LEVELS)))
+        except CollectionError:
+            return False
+        return not levels.isdisjoint((f"{user}|Operator", f"{user}|Administrator"))
