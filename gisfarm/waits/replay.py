@@ -1,0 +1,50 @@
+"""Plays past jobs back as a publisher would have seen them."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from gisfarm.waits.estimator import PERIOD_SECONDS, Start
+
+
+class PastJob(NamedTuple):
+    submit_time: int
+    wait_seconds: int
+    # False for a job that left the queue without running.
+    ran: bool
+
+    @property
+    def leave_time(self) -> int:
+        return self.submit_time + self.wait_seconds
+
+
+class Poll(NamedTuple):
+    """What `Estimator.observe` takes. The next poll changes `waiting` in place."""
+
+    now: int
+    started: list[Start]
+    waiting: list[int]
+
+
+def poll_before(time: int) -> int:
+    """The latest periodic poll that cannot have seen an event at `time`."""
+    return time - time % PERIOD_SECONDS
+
+
+def polls(jobs: Sequence[PastJob], instants: Iterable[int]) -> Iterator[Poll]:
+    """One poll for each instant, in order, from the events strictly before it."""
+    arrivals = sorted((job.submit_time for job in jobs), reverse=True)
+    departures = sorted(((job.leave_time, job.submit_time, job.ran) for job in jobs), reverse=True)
+    waiting: list[int] = []
+    for now in sorted(set(instants)):
+        while arrivals and arrivals[-1] < now:
+            waiting.append(arrivals.pop())
+        started = []
+        while departures and departures[-1][0] < now:
+            leave_time, submit_time, ran = departures.pop()
+            del waiting[bisect_left(waiting, submit_time)]
+            if ran:
+                started.append(Start(submit_time, leave_time))
+        yield Poll(now, started, waiting)

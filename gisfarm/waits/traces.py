@@ -1,0 +1,46 @@
+"""The past jobs of each queue, from a trace or from the site's history."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from pathlib import Path
+
+from gisfarm.config.settings import Settings
+from gisfarm.errors import InputError
+from gisfarm.history.lines import numbered_lines
+from gisfarm.history.queries import all_jobs
+from gisfarm.history.store import open_history
+from gisfarm.history.swf_lines import parse_job
+from gisfarm.waits.learning import past_job
+from gisfarm.waits.replay import PastJob
+
+_CANCELLED = 5
+
+
+def queues_of_trace(path: Path) -> list[list[PastJob]]:
+    """Read the Standard Workload Format. A queue is a pair of queue and partition numbers."""
+    queues: dict[tuple[int, int], list[PastJob]] = defaultdict(list)
+    for number, line in numbered_lines(path):
+        if not line.strip() or line.lstrip().startswith(";"):
+            continue
+        try:
+            job = parse_job(line)
+        except ValueError as error:
+            raise InputError(
+                f"{path}:{number}: not the Standard Workload Format: {error}",
+                remedy="for another kind of log, run `gisfarm history import` on it, "
+                "and then `gisfarm waits score` with no file",
+            ) from None
+        if job.wait >= 0:
+            ran = job.processors > 0 and job.run >= 0 and (job.status, job.run) != (_CANCELLED, 0)
+            queues[job.queue, job.partition].append(PastJob(job.submit, job.wait, ran))
+    return list(queues.values())
+
+
+def queues_of_history(settings: Settings) -> list[list[PastJob]]:
+    queues: dict[tuple[str, str | None], list[PastJob]] = defaultdict(list)
+    with open_history(settings) as history:
+        for record in all_jobs(history):
+            if job := past_job(record):
+                queues[record.cluster, record.queue].append(job)
+    return list(queues.values())
