@@ -16,6 +16,7 @@ import pytest
 from tests.support.command import wait_for
 
 NODES = ("n1", "n2", "n3", "gpu1")
+_REPEATED_KEYS = {"NodeName", "PartitionName"}
 _HERE = Path(__file__).parent
 _PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"
 
@@ -75,7 +76,7 @@ class SlurmLab:
     """Use as `with SlurmLab() as lab`, or by `start` and `stop`.
 
     `samples` submits the sample jobs, drains n3 and cancels one job; `ids` then has their ids by
-    name. `accounting` adds slurmdbd and MariaDB. `conf` is appended to slurm.conf.
+    name. `accounting` adds slurmdbd and MariaDB. `conf` has more lines for slurm.conf.
     """
 
     def __init__(self, *, samples=False, accounting=False, conf=""):
@@ -172,6 +173,9 @@ class SlurmLab:
     def _write_files(self):
         self._ports = _free_ports("controller", "slurmdbd", "database", *NODES)
         conf = (_HERE / "slurm.conf").read_text() + (_ACCOUNTING_CONF if self._accounting else "")
+        replaced = {line.partition("=")[0] for line in self._conf.splitlines()} - _REPEATED_KEYS
+        lines = conf.splitlines(keepends=True)
+        conf = "".join(line for line in lines if line.partition("=")[0] not in replaced)
         host = socket.gethostname().partition(".")[0]
         facts = {"user": self.user, "group": self.group, "host": host, "ports": self._ports}
         for name, mode, text in (

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from gisfarm.providers.base import Aliases
-from gisfarm.providers.slurm import commands, squeue_format
+from gisfarm.providers.slurm import accounts, commands, squeue_format
 from gisfarm.providers.slurm.cluster import parse_config
 from gisfarm.providers.slurm.nodes import NO_NODES, node_pairs
 from gisfarm.providers.slurm.partitions import NO_PARTITIONS, partition_pairs
 from gisfarm.providers.slurm.reasons import public_reason
 from gisfarm.providers.slurm.values import parse_hosts, parse_names, parse_resources, parse_text
+from gisfarm.runner import Runner
 
 # Stands for text that is in no known shape, and fails on replay as that text did.
 _UNREADABLE = "unreadable text left out"
@@ -29,8 +30,8 @@ _KEPT_RESOURCES = re.compile(r"cpu|mem|node|gres/gpu(:.*)?")
 
 
 class Anonymizer:
-    def __init__(self, aliases: Aliases, token: str, group_names: Mapping[str, str]) -> None:
-        self._aliases, self._token, self._group_names = aliases, token, group_names
+    def __init__(self, aliases: Aliases, runner: Runner) -> None:
+        self._aliases, self._runner, self._token = aliases, runner, runner.token
 
     def rewrite(self, argv: tuple[str, ...], output: str) -> str:
         if argv[0] == "squeue":
@@ -56,22 +57,33 @@ class Anonymizer:
                 yield self._cells(("QoS", *commands.QOS_FIELDS[1:]), line.split("|"), "|")
             elif argv == commands.ADMIN_LEVELS:
                 yield self._cells(("User", "AdminLevel"), line.split("|"), "|")
+            elif argv == commands.ASSOCIATIONS:
+                yield self._cells(("ClusterName", "Account", "User"), line.split("|"), "|")
             elif argv == commands.WHO_AM_I:
                 yield self._value("User", line.strip())
 
     def _squeue(self, output: str) -> Iterator[str]:
         terminator = squeue_format.terminator(self._token)
         *records, rest = output.split(terminator)
-        for record in records:
-            try:
-                row = squeue_format.parse(record, self._token)
-            except ValueError:
+        rows = [self._squeue_row(record) for record in records]
+        # Groups go by name, so that they still agree with the partitions' lists.
+        group_ids = sorted({row["GroupID"] for row in rows if row.get("GroupID", "").isdecimal()})
+        group_names = accounts.names_of_groups(self._runner, group_ids)
+        for row in rows:
+            if not row:
                 yield _UNREADABLE + terminator
-            else:
-                anonymous = {key: self._value(key, value) for key, value in row.items()}
-                yield squeue_format.render(anonymous, self._token)
+                continue
+            row["GroupID"] = group_names.get(row["GroupID"], row["GroupID"])
+            anonymous = {key: self._value(key, value) for key, value in row.items()}
+            yield squeue_format.render(anonymous, self._token)
         if rest.strip():
             yield _UNREADABLE
+
+    def _squeue_row(self, record: str) -> dict[str, str]:
+        try:
+            return squeue_format.parse(record, self._token)
+        except ValueError:
+            return {}
 
     def _sacct(self, output: str) -> Iterator[str]:
         separator, width = commands.separator(self._token), len(commands.SACCT_FIELDS)
@@ -113,7 +125,5 @@ class Anonymizer:
         kind = _KINDS[key]
         if key in ("Owner", "SlurmUser"):
             name = name.partition("(")[0]
-        elif key == "GroupID":
-            name = self._group_names.get(name, name)
         # Being root decides which jobs Slurm shows.
         return name if (kind, name) == ("user", "root") else self._aliases.of(kind, name)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gisfarm.errors import CollectionError
-from gisfarm.runner import Command
+from gisfarm.runner import Command, Runner
 
 # TZ spares squeue a look at /etc/localtime for each time that it prints.
-ENVIRONMENT = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC0"}
+_ENVIRONMENT = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC0"}
 
 PING = ("scontrol", "ping")
 CONFIG = ("scontrol", "show", "config")
@@ -19,6 +19,7 @@ QOS_FIELDS = ("Name", "GrpJobs", "GrpSubmit", "MaxWall", "MaxTRESMins", "MaxTRES
 QOS = ("sacctmgr", "-nP", "show", "qos", f"format={','.join(QOS_FIELDS)}")
 WHO_AM_I = ("id", "-un")
 ADMIN_LEVELS = ("sacctmgr", "-nP", "show", "user", "format=User,AdminLevel")
+ASSOCIATIONS = ("sacctmgr", "-nP", "show", "associations", "format=Cluster,Account,User")
 GROUP_NAMES = ("getent", "group")
 
 SACCT_FIELDS = (
@@ -39,6 +40,10 @@ _REMARK = re.compile(
     r"has been removed|(doesn't|does not) match",
     re.IGNORECASE,
 )
+
+
+def start(runner: Runner, argv: Sequence[str]) -> Command:
+    return runner.start(argv, _ENVIRONMENT)
 
 
 def separator(token: str) -> str:

@@ -62,10 +62,11 @@ class JobList:
         # The values of all jobs in a row: quicker to fill than a list for each job.
         self._values: list[Any] = []
         self._finished: list[FinishedJob] = []
+        self._kinds = Memo(_KindParser(commands.separator(token)).parse)
         self._read(command, token)
 
     def group_ids(self) -> list[str]:
-        groups = {*self._values[_GROUP::_VALUES_PER_JOB], *(f.job.group for f in self._finished)}
+        groups = {kind.group_id for kind in self._kinds.values()}
         return sorted(group for group in groups if group and group.isdecimal())
 
     def unfinished(self, group_names: Mapping[str, str]) -> tuple[Job, ...]:
@@ -80,8 +81,7 @@ class JobList:
 
     def _read(self, command: Command, token: str) -> None:
         separator, since = commands.separator(token), self._finished_since
-        kinds = Memo(_KindParser(separator).parse)
-        instants, durations = Memo(parse_instant), Memo(parse_duration)
+        kinds, instants, durations = self._kinds, Memo(parse_instant), Memo(parse_duration)
         host_lists = Memo(parse_hosts)
         names: dict[str, str | None] = {"": None}
         add, own_fields = self._values.extend, len(squeue_format.OWN_FIELDS)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.errors import CollectionError, Finding
 from gisfarm.model import Farm, FinishedJob, Problem
 from gisfarm.providers.base import Aliases, Provider
-from gisfarm.providers.slurm import commands, squeue_format
+from gisfarm.providers.slurm import accounts, commands, squeue_format
 from gisfarm.providers.slurm.cluster import Cluster, read_cluster, require_controller
 from gisfarm.providers.slurm.finished import merge, read_accounting
 from gisfarm.providers.slurm.jobs import JobList
@@ -21,7 +20,7 @@ from gisfarm.providers.slurm.partitions import (
     read_partitions,
     read_qos_limits,
 )
-from gisfarm.runner import Command, Runner
+from gisfarm.runner import Command
 
 _JOBS_ARE_HIDDEN = "Slurm hides other users' jobs from this user (PrivateData=jobs)"
 _BECOME_OPERATOR = (
@@ -35,10 +34,6 @@ class SlurmProvider(Provider):
     program = "squeue"
     removed_variables = ("SQUEUE_*", "SINFO_*", "SCONTROL_*", "SACCT*", "SLURM_CLUSTERS")
     needed_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
-
-    def __init__(self, runner: Runner, settings: JobManagerSettings) -> None:
-        super().__init__(runner, settings)
-        self._group_names: dict[str, str] = {}
 
     def collect(self, finished_since: int | None = None) -> Farm:
         token = self.runner.token
@@ -56,11 +51,14 @@ class SlurmProvider(Provider):
         qos_limits = self._qos_limits(problems) if needs_qos else {}
         nodes = read_nodes(show_nodes)
         job_list = JobList(squeue, token, finished_since)
-        self._group_names = self._names_of_groups(job_list.group_ids())
+        group_names = accounts.names_of_groups(self.runner, job_list.group_ids())
+        queues = tuple(build_queues(partitions, nodes, qos_limits, cluster))
+        by_account = any(rules.kind == "account" for queue in queues for rules in queue.access)
+        needs_users = cluster.has_accounting and by_account
 
         if job_list.left_out:
             problems.append(Problem(f"{job_list.left_out} of squeue's jobs cannot be read"))
-        sees_all_jobs = self._sees_all_jobs(cluster)
+        sees_all_jobs = accounts.sees_all_jobs(self.runner, cluster)
         if not sees_all_jobs:
             problems.append(Problem(_JOBS_ARE_HIDDEN, _BECOME_OPERATOR))
         accounted = self._accounted_jobs(sacct, finished_since or 0)
@@ -68,17 +66,18 @@ class SlurmProvider(Provider):
             lrms_type="slurm",
             lrms_version=cluster.version,
             cluster_name=cluster.name,
-            queues=tuple(build_queues(partitions, nodes, qos_limits, cluster)),
+            queues=queues,
             nodes=nodes,
-            jobs=job_list.unfinished(self._group_names),
-            finished_jobs=tuple(merge(job_list.finished(self._group_names), accounted)),
+            jobs=job_list.unfinished(group_names),
+            finished_jobs=tuple(merge(job_list.finished(group_names), accounted)),
             problems=tuple(problems),
             sees_all_jobs=sees_all_jobs,
+            account_users=accounts.users_of_accounts(self.runner, cluster) if needs_users else (),
         )
 
     def checkup(self) -> Iterator[Finding]:
         cluster = read_cluster(self._start(commands.CONFIG))
-        if self._sees_all_jobs(cluster):
+        if accounts.sees_all_jobs(self.runner, cluster):
             yield Finding("ok", "Slurm shows this user all jobs")
         else:
             yield Finding("critical", _JOBS_ARE_HIDDEN, _BECOME_OPERATOR)
@@ -95,7 +94,7 @@ class SlurmProvider(Provider):
     def anonymize(self, argv: tuple[str, ...], output: str, aliases: Aliases) -> str:
         from gisfarm.providers.slurm.anonymizing import Anonymizer
 
-        return Anonymizer(aliases, self.runner.token, self._group_names).rewrite(argv, output)
+        return Anonymizer(aliases, self.runner).rewrite(argv, output)
 
     def _check_accounting(self, cluster: Cluster) -> Iterator[Finding]:
         token = self.runner.token
@@ -116,7 +115,7 @@ class SlurmProvider(Provider):
             )
 
     def _start(self, argv: Sequence[str]) -> Command:
-        return self.runner.start(argv, commands.ENVIRONMENT)
+        return commands.start(self.runner, argv)
 
     def _qos_limits(self, problems: list[Problem]) -> dict[str, QosLimits]:
         try:
@@ -137,29 +136,3 @@ class SlurmProvider(Provider):
             with suppress(CollectionError):
                 return read_accounting(sacct, self.runner.token, since)
         return []
-
-    def _names_of_groups(self, group_ids: list[str]) -> dict[str, str]:
-        """A group without a name keeps its number, as in squeue."""
-        if not group_ids:
-            return {}
-        try:
-            answer = self._start([*commands.GROUP_NAMES, *group_ids]).result().stdout
-        except CollectionError:
-            return {}
-        entries = (line.split(":") for line in answer.splitlines())
-        return {entry[2]: entry[0] for entry in entries if len(entry) > 2}
-
-    def _sees_all_jobs(self, cluster: Cluster) -> bool:
-        if not cluster.hides_jobs:
-            return True
-        # Asked rather than looked up, since a prefix may change the user.
-        user = self._start(commands.WHO_AM_I).text().strip()
-        if user in ("root", cluster.slurm_user):
-            return True
-        if not cluster.has_accounting:
-            return False
-        try:
-            levels = set(commands.records(self._start(commands.ADMIN_LEVELS)))
-        except CollectionError:
-            return False
-        return not levels.isdisjoint((f"{user}|Operator", f"{user}|Administrator"))
