@@ -1,0 +1,80 @@
+"""What the output of all LSF commands has in common."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from gisfarm.runner import Command
+from gisfarm.runner.base import MAX_TEXT_CHARACTERS
+
+T = TypeVar("T")
+
+CUT_OR_UNKNOWN = "printed output that is cut off or in an unknown shape"
+RULE = re.compile(r"\n-----+ *\n")
+_WAITING = re.compile(r"\A(?:\s*\n|(?!Job ).*(?:Please wait|still trying).*\n)+")
+_MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3, "E": 1024**4}
+
+
+def chunks(command: Command) -> Iterator[str]:
+    """Standard output without the carriage returns that a terminal (`ssh -t`) adds."""
+    for chunk in command.chunks():
+        yield chunk.replace("\r", "").replace("\ufeff", "")
+
+
+def pieces(command: Command, separator: re.Pattern[str]) -> Iterator[str]:
+    """Stream what lies between separators. The last piece is all that follows the last one."""
+    rest = ""
+    for chunk in chunks(command):
+        *complete, rest = separator.split(rest + chunk)
+        yield from complete
+        if len(rest) > MAX_TEXT_CHARACTERS:
+            raise command.failure("printed a record of more than 64 MB")
+    yield rest
+
+
+def without_waiting(text: str) -> str:
+    """Drop the messages that a busy cluster prints before its answer."""
+    return _WAITING.sub("", text)
+
+
+def tidy(text: str) -> str:
+    return without_waiting(text.replace("\r", "").lstrip("\ufeff"))
+
+
+def read(command: Command, parse: Callable[[str], T]) -> T:
+    """Parse a command's whole output. A parser raises ValueError for what it cannot read."""
+    text = tidy(command.text())
+    if not text.strip():
+        raise command.failure("printed nothing", command.stderr)
+    if not text.rstrip(" ").endswith("\n"):
+        raise command.failure(CUT_OR_UNKNOWN, "the last line is incomplete")
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise command.failure(CUT_OR_UNKNOWN, str(error)) from None
+
+
+def table(text: str, needed: Sequence[str]) -> list[dict[str, str]]:
+    """Rows by column name, since versions add columns and long names shift them."""
+    header, *rows = [line.split() for line in text.split("\n") if line.strip()] or [[]]
+    if missing := [name for name in needed if name not in header]:
+        raise ValueError(f"there is no column {missing[0]}")
+    if not rows:
+        raise ValueError("the table has no rows")
+    width = max(map(header.index, needed)) + 1
+    for cells in rows:
+        if len(cells) < width:
+            raise ValueError(f"too few columns in '{' '.join(cells)}'")
+    return [dict(zip(header, cells)) for cells in rows]
+
+
+def count(cell: str) -> int | None:
+    return None if cell == "-" else int(cell)
+
+
+def megabytes(text: str) -> int | None:
+    """From `24102M`, `250 G` or `5.2 Gbytes`. Anything else is unknown."""
+    size = re.match(r"(\d{1,18}(?:\.\d+)?) ?([KMGTPE])", text)
+    return int(float(size[1]) * _MEGABYTES[size[2]]) if size else None

@@ -1,0 +1,91 @@
+"""LSF's words for a job's state, wait and end, whichever listing they come from."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from gisfarm.model import Job, JobState, Outcome
+
+FINISHED = ("DONE", "EXIT")
+PENDING = ("PEND", "PSUSP")
+STATES: dict[str, JobState] = {
+    "RUN": "running",
+    # Dispatched to a host that is being woken up.
+    "PROV": "running",
+    "PEND": "idle",
+    # A member of a chunk job that awaits its turn.
+    "WAIT": "idle",
+    "PSUSP": "held",
+    "SSUSP": "suspended",
+    "USUSP": "suspended",
+    "UNKWN": "unknown",
+    "ZOMBI": "unknown",
+}
+TERMINATIONS: dict[str, Outcome] = {
+    "TERM_OWNER": "cancelled",
+    "TERM_ADMIN": "cancelled",
+    "TERM_FORCE_OWNER": "cancelled",
+    "TERM_FORCE_ADMIN": "cancelled",
+    "TERM_BUCKET_KILL": "cancelled",
+    "TERM_ORPHAN_SYSTEM": "cancelled",
+    "TERM_EXTERNAL_SIGNAL": "failed",
+    "TERM_RUNLIMIT": "timeout",
+    "TERM_CPULIMIT": "timeout",
+    "TERM_DEADLINE": "timeout",
+    "TERM_WINDOW": "timeout",
+    "TERM_MEMLIMIT": "out_of_memory",
+    "TERM_SWAP": "out_of_memory",
+    "TERM_PREEMPT": "preempted",
+    "TERM_HOST": "node_fail",
+    "TERM_ZOMBIE": "node_fail",
+    "TERM_REMOVE_HUNG_JOB": "node_fail",
+}
+# A job dies of SIGINT from `bkill`, and of SIGUSR2 at its run limit.
+_INTERRUPTED, _WARNED_OF_LIMIT = 130, 140
+
+_HOLDS = re.compile(r"(?i)specified start time|dependency condition")
+# Where LSF puts names: in brackets or quotes, after a colon, and in paths.
+_NAMING = re.compile(
+    r"""\((?!(?:s|slots?|mem|swp|tmp|ut|r1m|r15[sm])\)).*\)|<.*>|\[.*\]|".*"|(?<!\w)'.*'"""
+)
+_WORD = re.compile(r"[A-Za-z'()-]+[,.]?|r1m|\(r1(?:m|5[sm])\)|his/her|I/O")
+_MAX_REASON_CHARACTERS = 1000
+
+
+@lru_cache(maxsize=4096)
+def pending(
+    status: str, reasons: str, user: str | None, group: str | None, account: str | None
+) -> tuple[JobState, str | None]:
+    """A waiting job's state, and its reasons as anyone may read them."""
+    private = {user, group, account}
+    lines = re.split(r"[;\n]", reasons[:_MAX_REASON_CHARACTERS])
+    public = "; ".join(dict.fromkeys(filter(None, (_public(line, private) for line in lines))))
+    return "held" if _HOLDS.search(reasons) else STATES[status], public or None
+
+
+def _public(reason: str, private: set[str | None]) -> str:
+    # Host counts go too. They change all the time, and each change would rewrite an entry.
+    plain = re.split(r":|[<\[\"]|\((?!\w+\))", _NAMING.sub("", reason))[0]
+    words = (word for word in plain.split() if _WORD.fullmatch(word))
+    return " ".join(word for word in words if word.strip(",.").removesuffix("'s") not in private)
+
+
+def outcome_of(status: str, job: Job, exit_code: int | None, termination: str | None) -> Outcome:
+    """How a job ended. Only IBM's LSF names the cause; for the others, the signal tells."""
+    if status == "DONE":
+        return "completed"
+    if termination:
+        return TERMINATIONS.get(termination, "failed")
+    if job.start_time is None or exit_code == _INTERRUPTED:
+        return "cancelled"
+    ran_out = job.time_limit_seconds and (job.wall_seconds or 0) >= job.time_limit_seconds
+    return "timeout" if exit_code == _WARNED_OF_LIMIT and ran_out else "failed"
+
+
+@lru_cache(maxsize=4096)
+def hosts_and_slots(text: str) -> tuple[tuple[str, ...], int]:
+    """From `a:a:b`, `2*a:b` or `<2*a> <b>`."""
+    entries = re.findall(r"(?:(\d{1,9})\*)?([^\s:<>]+)", text)
+    hosts = tuple(dict.fromkeys(host for _, host in entries))
+    return hosts, sum(int(slots or 1) for slots, _ in entries)
