@@ -1,1 +1,5 @@
 """OpenPBS, PBS Professional and Torque."""
+
+from gisfarm.providers.pbs.provider import PbsProvider
+
+__all__ = ["PbsProvider"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from datetime import datetime, timezone
 from functools import lru_cache
 
 from gisfarm.model import Outcome
@@ -13,6 +14,9 @@ TORQUE_WORD_BYTES = 4
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _DURATION = re.compile(r"(?:(?:(?:(\d{1,9}):)?(\d{1,12}):)?(\d{1,12}):)?(\d{1,15})(?:\.\d*)?")
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([kmgtp]?)([bw]?)")
+_DATE = re.compile(r"\w{3} (\w{3}) +(\d\d?) (\d\d):(\d\d):(\d\d) (\d{4})")
+_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+_YEAR_10000 = 253_402_300_800
 _SLOT_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
 
 # A negative exit status is the batch system's own code for why a job did not run or was ended.
@@ -29,6 +33,7 @@ _TORQUE_OUTCOMES: dict[int, Outcome] = {-10: "out_of_memory", -11: "timeout", -1
 _KILLED = (271, 265)
 
 
+@lru_cache(maxsize=1024)
 def parse_integer(text: str | None) -> int | None:
     return int(text) if text and _INTEGER.fullmatch(text) else None
 
@@ -40,6 +45,20 @@ def parse_duration(text: str | None) -> int | None:
         return None
     days, hours, minutes, seconds = map(int, match.groups("0"))
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+@lru_cache(maxsize=4096)
+def parse_instant(text: str | None) -> int | None:
+    """Seconds since the epoch, from that number or from `Fri Dec 25 09:01:52 2026` in UTC."""
+    if not (match := _DATE.fullmatch(text or "")):
+        seconds = parse_integer(text)
+        return seconds if seconds and 0 < seconds < _YEAR_10000 else None
+    day, hour, minute, second, year = map(int, match.groups()[1:])
+    try:
+        month = _MONTHS.index(match[1]) // 3 + 1
+        return int(datetime(year, month, day, hour, minute, second, 0, timezone.utc).timestamp())
+    except ValueError:
+        return None
 
 
 def parse_megabytes(text: str | None, word_bytes: int = PRO_WORD_BYTES) -> int | None:

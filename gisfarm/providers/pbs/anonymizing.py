@@ -1,0 +1,160 @@
+"""Rewrites output with only the attributes that the provider reads, and with names replaced."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from html import escape
+
+from gisfarm.errors import CollectionError
+from gisfarm.providers.base import Aliases
+from gisfarm.providers.pbs.client import QUEUES, SERVER, VERSION
+from gisfarm.providers.pbs.job_records import read_job_records
+from gisfarm.providers.pbs.jobs import NO_PROJECT
+from gisfarm.providers.pbs.placement import NEEDNODES, is_amount
+from gisfarm.providers.pbs.provider import PBS_HOME
+from gisfarm.providers.pbs.queues import OVERALL_LIMIT
+from gisfarm.providers.pbs.reasons import scheduler_reason
+from gisfarm.providers.pbs.records import (
+    Attributes,
+    items_of,
+    read_nodes,
+    read_queues,
+    read_server,
+)
+from gisfarm.providers.pbs.windows import understood_lines
+from gisfarm.runner import Command
+
+_IMPERSONAL = re.compile(
+    r"server_state|scheduling|query_other_jobs|job_history_enable|pbs_version|total_jobs"
+    r"|state_count|queue_type|Priority|enabled|started|max_running|max_queuable|acl_logic_or"
+    r"|acl_(?:user|group)_enable|state|queue|partition|np|gpus|job_state|[cms]time"
+    r"|(?:start|comp)_time|obittime|history_timestamp|Hold_Types|substate|[Ee]xit_status"
+    r"|array_index|array_state_count"
+    r"|(?:resources_\w+|Resource_List)\.(?:walltime|cput|mem|ncpus|ngpus|procs|arch|os)"
+    r"|default_chunk\.(?:arch|os)"
+)
+_KINDS = {"Job_Name": "job", "egroup": "group", "Account_Name": "account"}
+_HOST_LISTS = ("Mom", "properties", NEEDNODES, "Resource_List.nodes")
+# The words of `2:ppn=4:grid+wn07` that are neither a count nor a setting.
+_NAME_IN_LIST = re.compile(r"(?<![^:+,#])(?!\d+(?:[:+,#]|$))[^:+,#=]+(?![^:+,#])")
+_SELECTORS = ("default_chunk.", "resources_available.")
+
+
+class _Printed(Command):
+    def __init__(self, argv: tuple[str, ...], output: str) -> None:
+        super().__init__(argv)
+        self._output = output
+
+    def raw_chunks(self) -> Iterator[bytes]:
+        yield self._output.encode(errors="replace")
+
+
+def anonymize(argv: tuple[str, ...], output: str, aliases: Aliases) -> str | None:
+    """None for output that cannot be read, since nobody can tell what it gives away."""
+    if argv == VERSION or not output.strip():
+        return output
+    if argv[0] == "cat":
+        home = PBS_HOME.search(output)
+        return f"PBS_HOME={home[1]}\n" if home else understood_lines(output)
+    try:
+        return _Renamer(aliases).rewrite(_Printed(argv, output))
+    except CollectionError:
+        return None
+
+
+class _Renamer:
+    def __init__(self, aliases: Aliases) -> None:
+        self._alias = aliases.of
+
+    def rewrite(self, command: Command) -> str:
+        if command.argv == SERVER:
+            name, server = read_server(command)
+            return self._text([(f"Server: {self._host(name)}", server)])
+        if command.argv == QUEUES:
+            return self._text((f"Queue: {name}", q) for name, q in read_queues(command).items())
+        if command.argv[0] == "pbsnodes":
+            return self._text((self._host(name), n) for name, n in read_nodes(command).items())
+        is_xml, records = read_job_records(command)
+        jobs = ((self._job_id(job_id), job) for job_id, job in records)
+        if is_xml:
+            return f"<Data>{''.join(self._xml(*job) for job in jobs)}</Data>\n"
+        return self._text((f"Job Id: {job_id}", job) for job_id, job in jobs)
+
+    def _text(self, records: Iterable[tuple[str, Attributes]]) -> str:
+        lines = []
+        for heading, record in records:
+            kept = self._attributes(record).items()
+            lines += [heading, *(f"    {name} = {value}" for name, value in kept), ""]
+        return "".join(f"{line}\n" for line in lines)
+
+    def _xml(self, job_id: str, record: Attributes) -> str:
+        groups = {"": f"<Job_Id>{job_id}</Job_Id>"}
+        for key, value in self._attributes(record).items():
+            group, _, name = key.rpartition(".")
+            groups[group] = f"{groups.get(group, '')}<{name}>{escape(value)}</{name}>"
+        inner = "".join(f"<{name}>{xml}</{name}>" if name else xml for name, xml in groups.items())
+        return f"<Job>{inner}</Job>"
+
+    def _attributes(self, record: Attributes) -> Attributes:
+        renamed = {name: self._value(name, value, record) for name, value in record.items()}
+        return {name: " ".join(value.split("\n")) for name, value in renamed.items() if value}
+
+    def _value(self, name: str, value: str, record: Attributes) -> str | None:
+        if _IMPERSONAL.fullmatch(name):
+            return value
+        if name in _KINDS:
+            return self._alias(_KINDS[name], value)
+        if name in ("acl_users", "acl_groups"):
+            return ",".join(self._acl_entry(name[4:-1], entry) for entry in items_of(value))
+        if name in _HOST_LISTS:
+            # Properties share the hosts' aliases, since a request may name either.
+            return _NAME_IN_LIST.sub(self._word, value)
+        if name.startswith(_SELECTORS):
+            return value if is_amount(value) or value in ("True", "False") else self._labels(value)
+        if name in ("max_run", "max_queued"):
+            return ",".join(limit[0] for limit in OVERALL_LIMIT.finditer(value))
+        if name == "status":
+            return _node_status(value)
+        return self._job_value(name, value, record)
+
+    def _job_value(self, name: str, value: str, record: Attributes) -> str | None:
+        if name == "Job_Owner":
+            return self._alias("user", value.partition("@")[0])
+        if name == "project":
+            return None if value == NO_PROJECT else self._alias("account", value)
+        if name in ("exec_host", "exec_gpus"):
+            return re.sub(r"(?<![^+])[^+/]+?(?=(?:-gpu)?/|\+|$)", self._word, value)
+        if name in ("jobs", "resv"):
+            return re.sub(r"(?<=\.)[^/,\s]+", self._word, value)
+        if name == "depend":
+            return "afterok"
+        if name == "comment" and "job_state" in record:
+            owner = record.get("Job_Owner", "").partition("@")[0]
+            return scheduler_reason(value, owner, *map(record.get, (*_KINDS, "project")))
+        return None
+
+    def _job_id(self, job_id: str) -> str:
+        number, dot, server = job_id.partition(".")
+        number = number if re.fullmatch(r"[\d\[\]-]+", number) else "unreadable"
+        return f"{number}.{self._host(server)}" if dot else number
+
+    def _acl_entry(self, kind: str, entry: str) -> str:
+        name = entry.lstrip("+-").partition("@")[0] or "*"
+        return ("-" if entry[0] == "-" else "") + (name if name == "*" else self._alias(kind, name))
+
+    def _labels(self, value: str) -> str:
+        return ",".join(map(self._host, items_of(value)))
+
+    def _word(self, match: re.Match[str]) -> str:
+        return self._host(match[0])
+
+    def _host(self, name: str) -> str:
+        return self._alias("host", name)
+
+
+def _node_status(status: str) -> str:
+    kept = [item for item in items_of(status) if item.startswith(("opsys=", "physmem=", "arch="))]
+    # Of `uname`, only the processor: it also names the host.
+    processors = [item.split()[-1] for item in items_of(status) if re.match(r"uname=\S+\s", item)]
+    return ",".join(kept + [f"uname={processor}" for processor in processors])

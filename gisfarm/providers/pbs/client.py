@@ -1,0 +1,135 @@
+"""Runs qstat and pbsnodes, and returns lists that are known to be whole or hidden."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from gisfarm.config.pbs import PbsSettings
+from gisfarm.errors import CollectionError
+from gisfarm.providers.pbs.completeness import ServerStatus, judge_jobs, lacks_nodes, lacks_queues
+from gisfarm.providers.pbs.jobs import JobListing
+from gisfarm.providers.pbs.records import Records, is_true, read_nodes, read_queues, read_server
+from gisfarm.runner import Command, Runner
+from gisfarm.runner.replay import NOT_RECORDED_EXIT_CODE
+
+VERSION = ("qstat", "--version")
+SERVER = ("qstat", "-Bf")
+QUEUES = ("qstat", "-Qf")
+_PRO_NODES = ("pbsnodes", "-av")
+_TORQUE_NODES = ("pbsnodes", "-x")
+# Each pair is the form that escapes what owners write, then the one that every version has.
+_PRO_JOBS = (("qstat", "-f", "-t", "-w"), ("qstat", "-f", "-t"))
+_PRO_JOBS_AND_HISTORY = (("qstat", "-fx", "-t", "-w"), ("qstat", "-fx", "-t"))
+_TORQUE_JOBS = (("qstat", "-f", "-t", "-x"), ("qstat", "-f", "-t"))
+_REFUSED = (2, NOT_RECORDED_EXIT_CODE)
+# Dates are printed in the client's zone, without naming it.
+_IN_UTC = {"TZ": "UTC"}
+
+
+class Survey(NamedTuple):
+    status: ServerStatus
+    nodes: Records
+    listing: JobListing
+    jobs_are_hidden: bool
+
+
+class _ShortListError(Exception):
+    """A list disagrees with the others, as it also may when the farm changes under us."""
+
+    def __init__(self, failure: CollectionError) -> None:
+        self.failure = failure
+
+
+class PbsClient:
+    def __init__(self, runner: Runner, settings: PbsSettings) -> None:
+        self._runner = runner
+        self._settings = settings
+
+    @cached_property
+    def is_torque(self) -> bool:
+        command = self._runner.start(VERSION)
+        stdout, stderr, _ = command.result()
+        if "pbs_version" in stdout + stderr:
+            return False
+        if re.search(r"^version: ", f"{stdout}\n{stderr}", re.I | re.M):
+            return True
+        command.check()
+        raise command.failure("is not the qstat of OpenPBS, PBS Professional or Torque", stdout)
+
+    def status(self) -> ServerStatus:
+        server, queues = self._runner.start(SERVER), self._runner.start(QUEUES)
+        return ServerStatus(*read_server(server), read_queues(queues), queues)
+
+    def survey(self, finished_since: int | None) -> Survey:
+        """Lists that disagree are read a second time before that counts as a failure."""
+        try:
+            return self._survey(finished_since, with_history=self._settings.job_history)
+        except _ShortListError:
+            try:
+                return self._survey(finished_since, with_history=False)
+            except _ShortListError as short:
+                raise short.failure from None
+
+    def _survey(self, finished_since: int | None, *, with_history: bool) -> Survey:
+        torque = self.is_torque
+        status = self.status()
+        nodes_command = self._runner.start(_TORQUE_NODES if torque else _PRO_NODES)
+        nodes = _nodes_from(nodes_command)
+        with_history = with_history and is_true(status.server.get("job_history_enable"))
+        listing = self._list_jobs(finished_since, with_history)
+        if lacks_queues(listing, status):
+            raise _cut_off(status.queues_command, "jobs are in queues that it does not list")
+        if not torque and lacks_nodes(listing, status, nodes):
+            raise _cut_off(nodes_command, "jobs run on nodes that it does not list")
+        verdict = "whole"
+        if listing.counted < status.unfinished_jobs:
+            verdict = judge_jobs(listing, status, self.status(), nodes, torque=torque)
+        if self._settings.trust_job_counters and (verdict == "short" or listing.subjobs_due > 0):
+            raise _cut_off(
+                listing.command,
+                "it lists fewer jobs than the server counts",
+                "if `qstat -t` really shows all jobs, restart the server to reset its counters, "
+                "or set the jobmanager's pbs.trust_job_counters to false",
+            )
+        return Survey(status, nodes, listing, verdict == "hidden")
+
+    def _list_jobs(self, finished_since: int | None, with_history: bool) -> JobListing:
+        if self.is_torque:
+            return self._first_accepted(_TORQUE_JOBS, finished_since)
+        if with_history and finished_since is not None:
+            # The history holds the unfinished jobs too, so one listing serves for both.
+            with suppress(CollectionError):
+                return self._first_accepted(_PRO_JOBS_AND_HISTORY, finished_since)
+        return self._first_accepted(_PRO_JOBS, finished_since)
+
+    def _first_accepted(
+        self, forms: tuple[tuple[str, ...], tuple[str, ...]], finished_since: int | None
+    ) -> JobListing:
+        preferred, plain = forms
+        command = self._runner.start(preferred, _IN_UTC)
+        try:
+            return JobListing(command, torque=self.is_torque, finished_since=finished_since)
+        except CollectionError:
+            if command.exit_code not in _REFUSED:
+                raise
+        command = self._runner.start(plain, _IN_UTC)
+        return JobListing(command, torque=self.is_torque, finished_since=finished_since)
+
+
+def _nodes_from(command: Command) -> Records:
+    try:
+        nodes = read_nodes(command)
+    except CollectionError:
+        if "has no node list" in command.stderr:
+            return {}
+        raise
+    if not nodes:
+        raise command.failure("printed no nodes, and did not say that there are none")
+    return nodes
+
+
+def _cut_off(command: Command, sign: str, remedy: str | None = None) -> _ShortListError:
+    return _ShortListError(command.failure(f"seems to be cut off: {sign}", remedy=remedy))

@@ -1,0 +1,121 @@
+"""Checks the lists against the server's counters and against each other.
+
+Text that is cut between two records looks whole, and so does a list from which the server has
+left other users' jobs out.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Literal, NamedTuple
+
+from gisfarm.providers.pbs.jobs import JobListing
+from gisfarm.providers.pbs.nodes import job_ids_on
+from gisfarm.providers.pbs.records import Attributes, Records, is_true
+from gisfarm.providers.pbs.values import parse_integer
+from gisfarm.runner import Command
+
+Verdict = Literal["whole", "hidden", "short"]
+
+_STATE_COUNT = re.compile(r"(\w+):(-?\d{1,18})")
+# While counters move, jobs may leave just before the list is made and others come just after.
+_CHURN_JOBS = 5
+_CHURN_FRACTION = 0.01
+
+
+class ServerStatus(NamedTuple):
+    name: str
+    server: Attributes
+    queues: Records
+    queues_command: Command
+
+    @property
+    def unfinished_jobs(self) -> int:
+        """The lowest of the counts that the server keeps, since any of them can drift."""
+        counts = (
+            _sum_of_totals([self.server]),
+            _sum_of_states([self.server]),
+            _sum_of_totals(list(self.queues.values())),
+            _sum_of_states(list(self.queues.values())),
+        )
+        return min((count for count in counts if count is not None), default=0)
+
+    @property
+    def counters(self) -> list[str | None]:
+        records = (self.server, *self.queues.values())
+        return [record.get(name) for record in records for name in ("total_jobs", "state_count")]
+
+
+def judge_jobs(
+    listing: JobListing, before: ServerStatus, after: ServerStatus, nodes: Records, *, torque: bool
+) -> Verdict:
+    """Compare a job list with the counters from before and after it was made."""
+    expected = min(before.unfinished_jobs, after.unfinished_jobs)
+    if listing.counted >= expected:
+        return "whole"
+    has_one_owner = len({job.user for job in listing.jobs.values()}) <= 1
+    if has_one_owner and not is_true(after.server.get("query_other_jobs")):
+        return "hidden"
+    if before.counters != after.counters:
+        change = abs(before.unfinished_jobs - after.unfinished_jobs)
+        churn = min(max(_CHURN_JOBS, change), _CHURN_JOBS + _CHURN_FRACTION * expected)
+        if expected - listing.counted <= churn:
+            return "whole"
+    if has_one_owner and _skips_running_jobs(listing, nodes, torque):
+        return "hidden"
+    return "whole" if listing.is_xml else "short"
+
+
+def lacks_queues(listing: JobListing, status: ServerStatus) -> bool:
+    """Whether jobs are in queues that are not listed, and the server counts those jobs."""
+    if all(job.queues[0] in status.queues for job in listing.jobs.values()):
+        return False
+    in_queues = _sum_of_states(list(status.queues.values())) or 0
+    return in_queues < (_sum_of_states([status.server]) or 0)
+
+
+def lacks_nodes(listing: JobListing, status: ServerStatus, nodes: Records) -> bool:
+    """Whether Pro runs jobs on hosts that are not listed, and counts the CPUs that they use."""
+    assigned = "resources_assigned.ncpus"
+    on_nodes = sum(parse_integer(node.get(assigned)) or 0 for node in nodes.values())
+    if not nodes or on_nodes >= (parse_integer(status.server.get(assigned)) or 0):
+        return False
+    listed = {
+        _short(name)
+        for vnode, node in nodes.items()
+        for name in (vnode, node.get("Mom", ""), node.get("resources_available.host", ""))
+    }
+    hosts = {host for job in listing.jobs.values() if job.state == "running" for host in job.hosts}
+    return not listed.issuperset(map(_short, hosts))
+
+
+def _skips_running_jobs(listing: JobListing, nodes: Records, torque: bool) -> bool:
+    """Whether nodes run jobs that the list passes over. A cut loses only the last jobs."""
+    listed = set(map(_number, listing.jobs))
+    running = {_number(job) for node in nodes.values() for job in job_ids_on(node, torque=torque)}
+    last = max(listed) if listed and not listing.is_xml else float("inf")
+    return any(number < last for number in running - listed)
+
+
+def _number(job_id: str) -> int:
+    digits = re.match(r"[0-9]{1,18}", job_id)
+    return int(digits[0]) if digits else -1
+
+
+def _short(host: str) -> str:
+    return host.partition(".")[0].lower()
+
+
+def _sum_of_totals(records: list[Attributes]) -> int | None:
+    return _sum([record.get("total_jobs", "") for record in records])
+
+
+def _sum_of_states(records: list[Attributes]) -> int | None:
+    states = [_STATE_COUNT.findall(record.get("state_count", "")) for record in records]
+    return _sum([count for pairs in states for name, count in pairs if name != "Complete"])
+
+
+def _sum(counters: list[str]) -> int | None:
+    """None where a counter is missing or has gone negative."""
+    numbers = [n for n in map(parse_integer, counters) if n is not None and n >= 0]
+    return sum(numbers) if numbers and len(numbers) == len(counters) else None

@@ -1,0 +1,150 @@
+"""Assembles a farm from what a PBS server tells."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from gisfarm.errors import Finding
+from gisfarm.model import Farm, Problem, Queue
+from gisfarm.providers.base import Aliases, Provider
+from gisfarm.providers.pbs.client import PbsClient, Survey
+from gisfarm.providers.pbs.completeness import ServerStatus
+from gisfarm.providers.pbs.nodes import pro_nodes, torque_nodes
+from gisfarm.providers.pbs.placement import NEEDNODES, pro_placement, torque_placement
+from gisfarm.providers.pbs.queues import admits_by_user_or_group, is_routing, queue_from
+from gisfarm.providers.pbs.records import Records, is_true
+from gisfarm.providers.pbs.values import PRO_WORD_BYTES, TORQUE_WORD_BYTES
+from gisfarm.providers.pbs.windows import SchedulerCalendar
+
+PBS_HOME = re.compile(r"^PBS_HOME=[\"']?(/[^\"'\r\n]*)", re.M)
+_SHOW_JOBS = (
+    'run qmgr -c "set server query_other_jobs = True", or run gisfarm as a PBS operator or manager'
+)
+_IDS_TO_NAME = 5
+
+
+class PbsProvider(Provider):
+    program = "qstat"
+    removed_variables = ("PBS_QSTAT_*", "PBSDEBUG")
+    needed_variables = ("PBS_CONF_FILE", "PBS_SERVER", "PBS_DEFAULT", "PBS_EXEC", "PBS_HOME")
+
+    def collect(self, finished_since: int | None = None) -> Farm:
+        survey = self._client.survey(finished_since)
+        status, nodes, listing, hidden = survey
+        jobs = tuple(job for job in listing.jobs.values() if job.queues[0] in status.queues)
+        return Farm(
+            "pbs",
+            lrms_version=status.server.get("pbs_version"),
+            cluster_name=status.name.partition(".")[0],
+            queues=tuple(self._queue(name, status, nodes) for name in status.queues),
+            nodes=torque_nodes(nodes, None if hidden else listing.busy_gpus)
+            if self._client.is_torque
+            else pro_nodes(nodes),
+            jobs=jobs,
+            finished_jobs=tuple(listing.finished),
+            problems=tuple(_problems(survey)),
+            sees_all_jobs=not hidden,
+        )
+
+    def checkup(self) -> Iterator[Finding]:
+        status = self._client.status()
+        if not is_true(status.server.get("query_other_jobs")):
+            message = "the server shows other users' jobs only to operators and managers"
+            yield Finding("warning", message, _SHOW_JOBS)
+        yield from self._check_windows(status.queues)
+        if self._client.is_torque:
+            yield from self._check_torque_queues(status.queues)
+        elif not is_true(status.server.get("job_history_enable")):
+            yield Finding(
+                "ok",
+                "the server keeps no job history, so jobs end with an unknown outcome",
+                'to learn outcomes, run qmgr -c "set server job_history_enable = True"',
+            )
+
+    def anonymize(self, argv: tuple[str, ...], output: str, aliases: Aliases) -> str | None:
+        from gisfarm.providers.pbs.anonymizing import anonymize
+
+        return anonymize(argv, output, aliases)
+
+    @cached_property
+    def _client(self) -> PbsClient:
+        return PbsClient(self.runner, self.settings.pbs)
+
+    @cached_property
+    def _calendar(self) -> SchedulerCalendar:
+        return SchedulerCalendar(self.runner, self._home(), torque=self._client.is_torque)
+
+    def _home(self) -> str:
+        if self.settings.pbs.home:
+            return str(self.settings.pbs.home)
+        if self._client.is_torque:
+            return "/var/spool/torque"
+        file = self.settings.environment.get("PBS_CONF_FILE", "/etc/pbs.conf")
+        home = PBS_HOME.search(self.runner.read_file(file) or "")
+        return home[1].strip() if home else "/var/spool/pbs"
+
+    def _queue(self, name: str, status: ServerStatus, nodes: Records) -> Queue:
+        record, torque = status.queues[name], self._client.is_torque
+        word_bytes = TORQUE_WORD_BYTES if torque else PRO_WORD_BYTES
+        queue = queue_from(name, record, status.server, word_bytes)
+        if is_routing(record):
+            return queue
+        if torque:
+            needed = {**status.server, **record}.get(NEEDNODES, "")
+            node_names = torque_placement(self.settings.pbs.neednodes.get(name, needed), nodes)
+        else:
+            node_names = pro_placement(name, record, status.server, nodes)
+        return self._calendar.apply(replace(queue, node_names=node_names))
+
+    def _check_windows(self, queues: Records) -> Iterator[Finding]:
+        configured = [key for key, queue in self.settings.queues.items() if queue.run_windows]
+        lacking = [
+            name
+            for name, record in queues.items()
+            if not is_routing(record)
+            and self._calendar.lacks_windows_of(name)
+            and not any(fnmatchcase(name, pattern) for pattern in configured)
+        ]
+        if lacking:
+            yield Finding(
+                "warning",
+                f"the run windows of {', '.join(lacking)} are not published, "
+                f"since the files in {self._calendar.folder} cannot be read",
+                "point the jobmanager's pbs.home at a readable copy, "
+                "or give these queues run_windows in the configuration",
+            )
+
+    def _check_torque_queues(self, queues: Records) -> Iterator[Finding]:
+        configured = self.settings.pbs.neednodes
+        if not configured and not any(NEEDNODES in record for record in queues.values()):
+            yield Finding(
+                "warning",
+                "no queue shows neednodes, so each is published with all nodes; "
+                "Torque hides neednodes from ordinary users without a sign",
+                "compare with `qstat -Qf` as root; if queues have neednodes, "
+                "copy them to the jobmanager's pbs.neednodes",
+            )
+        for name in sorted(configured.keys() - queues.keys()):
+            yield Finding("warning", f"pbs.neednodes names the queue {name}, which does not exist")
+        for name, record in queues.items():
+            if admits_by_user_or_group(record):
+                yield Finding(
+                    "warning",
+                    f"the queue {name} has acl_logic_or: "
+                    "users whom only acl_users admits are not published as authorized",
+                )
+
+
+def _problems(survey: Survey) -> Iterator[Problem]:
+    listing = survey.listing
+    if survey.jobs_are_hidden:
+        yield Problem(f"the server hides other users' jobs, so none are counted: {_SHOW_JOBS}")
+    strays = [i for i, job in listing.jobs.items() if job.queues[0] not in survey.status.queues]
+    if ids := listing.unreadable + strays:
+        named = ", ".join(ascii(job_id[:60]) for job_id in ids[:_IDS_TO_NAME])
+        command = " ".join(listing.command.argv)
+        yield Problem(f"`{command}` printed job records that are unreadable: {len(ids)}", named)
