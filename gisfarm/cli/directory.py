@@ -1,0 +1,132 @@
+"""gisfarm directory: the private LDAP server, and the settings for a site's own."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from gisfarm.config.directory import parse_subject
+from gisfarm.config.ldap import parse_url
+from gisfarm.config.loading import load_settings
+from gisfarm.config.settings import Settings
+from gisfarm.config.values import parse_name, parse_port
+from gisfarm.errors import EXIT_OK, UsageError
+
+_Value = TypeVar("_Value")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+
+    def action(name: str, function: object, summary: str) -> argparse.ArgumentParser:
+        added = actions.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        added.set_defaults(action=function)
+        return added
+
+    start = action("start", _start, "start the server, or make it follow changed settings")
+    start.add_argument(
+        "--port", type=_argument(parse_port), metavar="N", help="the port (default: 2170)"
+    )
+    start.add_argument(
+        "--replicate",
+        type=_argument(_parse_site),
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="SITE=URL",
+        help="be an index that follows these sites, besides those in the configuration",
+    )
+    action("stop", _stop, "stop the server, and keep its entries")
+    status = action("status", _status, "say whether it runs, what it holds and how far sites lag")
+    status.add_argument("--json", action="store_true", help="print JSON")
+    config = action("config", _config, "print the schema and the settings for a site's own server")
+    config.add_argument(
+        "--format",
+        choices=("slapd.conf", "cn=config"),
+        default="slapd.conf",
+        help="the server's kind of configuration (default: slapd.conf)",
+    )
+    config.add_argument(
+        "--data-dir",
+        type=Path,
+        default=Path("/var/lib/ldap/gisfarm"),
+        metavar="DIR",
+        help="where that server keeps the databases (default: /var/lib/ldap/gisfarm)",
+    )
+    config.add_argument(
+        "--publisher",
+        type=_argument(parse_subject),
+        metavar="DN",
+        help="who may write (default: ldap.bind_dn, else this user on the server's socket)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    exit_code: int = args.action(load_settings(args.config), args)
+    return exit_code
+
+
+def _start(settings: Settings, args: argparse.Namespace) -> int:
+    from gisfarm.directory.installation import GLUE_REMEDY
+    from gisfarm.directory.server import start
+
+    sites = dict(args.replicate)
+    if repeated := [site for site, url in args.replicate if sites[site] != url]:
+        raise UsageError(f"--replicate gives two URLs for {repeated[0]}")
+    started = start(settings, args.port, sites)
+    print(f"The directory {_ACTIONS[started.action]} at {' and '.join(started.urls)}")
+    if started.was_emptied:
+        print("Its old entries could not be kept; the next publish restores them.")
+    if not started.has_glue:
+        print(f"It cannot hold GLUE trees. For those, {GLUE_REMEDY}.", file=sys.stderr)
+    return EXIT_OK
+
+
+_ACTIONS = {
+    "started": "is running",
+    "restarted": "was restarted with the new settings, and is running",
+    "already running": "is already running",
+}
+
+
+def _stop(settings: Settings, args: argparse.Namespace) -> int:
+    from gisfarm.directory.server import stop
+
+    print("The directory is stopped." if stop(settings) else "The directory is not running.")
+    return EXIT_OK
+
+
+def _status(settings: Settings, args: argparse.Namespace) -> int:
+    from gisfarm.cli._directory_status import print_status
+
+    return print_status(settings, as_json=args.json)
+
+
+def _config(settings: Settings, args: argparse.Namespace) -> int:
+    from gisfarm.directory.site_config import site_config_ldif, site_slapd_conf
+
+    write = site_slapd_conf if args.format == "slapd.conf" else site_config_ldif
+    sys.stdout.write(write(settings, args.data_dir.absolute(), args.publisher))
+    return EXIT_OK
+
+
+def _parse_site(text: str) -> tuple[str, str]:
+    site, equals, url = text.rpartition("=")
+    if not equals:
+        raise ValueError("expected SITE=URL, as in INFN-BARI=ldap://ce.example.org:2170")
+    return parse_name(site), parse_url(url)
+
+
+def _argument(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
+    """Make argparse show a parser's own words."""
+
+    def checked(text: str) -> _Value:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return checked

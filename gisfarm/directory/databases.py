@@ -1,0 +1,44 @@
+"""The databases that hold what is published, the same in the private directory and a site's own."""
+
+from __future__ import annotations
+
+from gisfarm.config.directory import DirectorySettings
+from gisfarm.directory.access import TESTABLE, access_rules
+from gisfarm.directory.directives import Database, Directive
+from gisfarm.ldif import escape_dn_value
+from gisfarm.schemas.farm_schema import ATTRIBUTES
+
+GRID = "o=grid"
+GLUE = "o=glue"
+MODULES = ("back_mdb", "syncprov")
+# Kept sorted, a list of 50,000 subjects is searched by halves and checked for repeats quickly.
+SORTED_ATTRIBUTES = " ".join(TESTABLE)
+
+_INDEXED = {
+    GRID: [attribute.name for attribute in ATTRIBUTES if attribute.indexed],
+    GLUE: ["GLUE2ShareID", "GLUE2ResourceID"],
+}
+
+
+def site_dn(site: str) -> str:
+    return f"farmSiteName={escape_dn_value(site)},{GRID}"
+
+
+def data_database(
+    settings: DirectorySettings, suffix: str, folder: str, publisher: str, *, with_glue: bool
+) -> Database:
+    indexed = ["objectClass", "entryCSN", "entryUUID", *_INDEXED[suffix.rpartition(",")[2]]]
+    directives: list[Directive] = [
+        ("rootdn", publisher),
+        ("maxsize", str(settings.max_size * 1024 * 1024)),
+        # Five times faster, and all that a power cut can lose is published again.
+        ("dbnosync", "TRUE"),
+        ("checkpoint", "0 5"),
+        ("sizelimit", "unlimited"),
+        ("timelimit", "unlimited"),
+        ("index", f"{','.join(indexed)} eq"),
+        # Stored apart, long lists are not rewritten whenever a queue's counts change.
+        ("multival", f"{','.join(TESTABLE)} 200,100"),
+        *access_rules(settings.readers, with_glue=with_glue),
+    ]
+    return Database("mdb", suffix, folder, tuple(directives), has_syncprov=True)

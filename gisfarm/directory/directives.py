@@ -1,0 +1,115 @@
+"""slapd's settings as data, and their two written forms: slapd.conf and cn=config."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from gisfarm.ldif import Entry, format_entry, format_line
+
+# A keyword of slapd.conf and its arguments, which are quoted already where they need it.
+Directive = tuple[str, str]
+
+# cn=config takes these settings as they are, with no quotes.
+_UNQUOTED = {"suffix", "rootdn", "directory"}
+_CONFIG_NAMES = {
+    "access": "olcAccess",
+    "checkpoint": "olcDbCheckpoint",
+    "dbnosync": "olcDbNoSync",
+    "directory": "olcDbDirectory",
+    "index": "olcDbIndex",
+    "maxsize": "olcDbMaxSize",
+    "multival": "olcDbMultival",
+    "readonly": "olcReadOnly",
+    "rootdn": "olcRootDN",
+    "rootpw": "olcRootPW",
+    "sizelimit": "olcSizeLimit",
+    "suffix": "olcSuffix",
+    "timelimit": "olcTimeLimit",
+    "attributetype": "olcAttributeTypes",
+    "objectclass": "olcObjectClasses",
+    "objectidentifier": "olcObjectIdentifier",
+}
+_SYNCPROV_CHECKPOINT = "100000 5"
+
+
+class Database(NamedTuple):
+    backend: str
+    suffix: str
+    folder: str
+    directives: tuple[Directive, ...]
+    # Whether an index can follow it.
+    has_syncprov: bool = False
+    # Whether it has databases below it, whose changes its own syncprov must not see.
+    is_glued: bool = False
+
+
+def quoted(text: object) -> str:
+    return '"' + str(text).replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def conf_lines(directives: Iterable[Directive]) -> str:
+    return "".join(
+        f"{keyword} {quoted(value) if keyword in _UNQUOTED else value}\n"
+        for keyword, value in directives
+    )
+
+
+def conf_section(database: Database) -> str:
+    directives = [("database", database.backend), *_directives(database)]
+    if database.has_syncprov:
+        directives += [("overlay", "syncprov"), ("syncprov-checkpoint", _SYNCPROV_CHECKPOINT)]
+    if database.is_glued:
+        directives += [("overlay", "glue")]
+    return "\n" + conf_lines(directives)
+
+
+def config_records(database: Database, position: int) -> str:
+    """The records that add a database. Its overlay's DN needs its position to be known."""
+    name = f"{{{position}}}{database.backend}"
+    attributes = {
+        "objectClass": [f"olc{database.backend.title()}Config"],
+        "olcDatabase": [name],
+        **_config_attributes(_directives(database)),
+    }
+    records = format_entry(Entry(f"olcDatabase={name},cn=config", attributes))
+    if database.has_syncprov:
+        overlay = {
+            "objectClass": ["olcSyncProvConfig"],
+            "olcOverlay": ["syncprov"],
+            "olcSpCheckpoint": [_SYNCPROV_CHECKPOINT],
+        }
+        records += format_entry(Entry(f"olcOverlay=syncprov,olcDatabase={name},cn=config", overlay))
+    return records
+
+
+def config_addition(dn: str, name: str, value: str) -> str:
+    """The record that adds one value to an entry of cn=config."""
+    return f"{format_line('dn', dn)}changetype: modify\nadd: {name}\n{format_line(name, value)}\n"
+
+
+def schema_record(file: Path) -> str:
+    """A .schema file as an entry of cn=config, for packages that bring no .ldif."""
+    text = re.sub(r"(?m)^[ \t]*#.*\n?", "", file.read_text(errors="replace"))
+    definitions = (part.split(None, 1) for part in re.split(r"\n(?=[A-Za-z])", text))
+    directives = [
+        (keyword.lower(), " ".join(value.split())) for keyword, value in filter(None, definitions)
+    ]
+    attributes = {"objectClass": ["olcSchemaConfig"], "cn": [file.stem]}
+    # A name must be defined before it is used.
+    directives.sort(key=lambda directive: directive[0] != "objectidentifier")
+    attributes.update(_config_attributes(directives))
+    return format_entry(Entry(f"cn={file.stem},cn=schema,cn=config", attributes))
+
+
+def _directives(database: Database) -> list[Directive]:
+    return [("suffix", database.suffix), ("directory", database.folder), *database.directives]
+
+
+def _config_attributes(directives: Iterable[Directive]) -> dict[str, list[str]]:
+    attributes: dict[str, list[str]] = {}
+    for keyword, value in directives:
+        attributes.setdefault(_CONFIG_NAMES[keyword], []).append(value.replace("\n  ", " "))
+    return attributes

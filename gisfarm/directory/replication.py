@@ -1,0 +1,76 @@
+"""An index: one database for each site, which OpenLDAP's syncrepl keeps up to date."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gisfarm.config.directory import DirectorySettings, ReplicaSettings
+from gisfarm.directory.databases import data_database, site_dn
+from gisfarm.directory.directives import Database, quoted
+from gisfarm.directory.target import Target, target_at
+from gisfarm.directory.tools import tls_options
+from gisfarm.errors import ConfigError
+
+# Each database takes one of a process's 1,024 thread keys, and slapd numbers them up to 999.
+MAX_DATABASES = 900
+# Seconds between attempts, and how many: soon after a restart, then patiently.
+_RETRY = "1 10 5 +"
+_NETWORK_TIMEOUT_SECONDS = 3
+_ANSWER_TIMEOUT_SECONDS = 10
+
+
+class Branch(NamedTuple):
+    """A part of a site's directory, and where it goes in the index."""
+
+    source: str
+    suffix: str
+    filter: str
+
+
+def replica_databases(
+    settings: DirectorySettings, admin: str, *, with_glue: bool
+) -> list[Database]:
+    branches = [(one, branch) for one in settings.replicate for branch in _branches(one)]
+    if len(branches) > MAX_DATABASES:
+        raise ConfigError(
+            f"{len(branches)} trees to replicate are more than the limit of {MAX_DATABASES}",
+            remedy="share the sites among several indexes",
+        )
+    databases = []
+    for number, (replica, branch) in enumerate(branches, 1):
+        folder = f"site-{hashlib.sha256(branch.suffix.encode()).hexdigest()[:16]}"
+        database = data_database(settings, branch.suffix, folder, admin, with_glue=with_glue)
+        options = "\n  ".join(_syncrepl_options(replica, branch))
+        directives = (("subordinate", "TRUE"), ("syncrepl", f"rid={number}\n  {options}"))
+        databases.append(database._replace(directives=database.directives + directives))
+    return databases
+
+
+def source_target(replica: ReplicaSettings) -> Target:
+    return target_at(replica.url, replica, _NETWORK_TIMEOUT_SECONDS)
+
+
+def _branches(replica: ReplicaSettings) -> Iterator[Branch]:
+    classes = ["farmSite", "farmJobManager", "farmQueue", *(["farmJob"] if replica.jobs else [])]
+    wanted = "".join(f"(objectClass={name})" for name in classes)
+    yield Branch(site_dn(replica.site), site_dn(replica.site), f"(|{wanted})")
+
+
+def _syncrepl_options(replica: ReplicaSettings, branch: Branch) -> Iterator[str]:
+    target = source_target(replica)
+    yield f"provider={target.url}"
+    yield f"searchbase={quoted(branch.source)}"
+    yield f"filter={quoted(branch.filter)}"
+    yield f"type=refreshAndPersist retry={quoted(_RETRY)} keepalive=30:3:10"
+    yield f"network-timeout={_NETWORK_TIMEOUT_SECONDS} timeout={_ANSWER_TIMEOUT_SECONDS}"
+    if target.binds_externally:
+        yield "bindmethod=sasl saslmech=EXTERNAL"
+    elif target.bind_dn:
+        yield f"bindmethod=simple binddn={quoted(target.bind_dn)}"
+        yield f"credentials={quoted(target.password())}"
+    if target.start_tls:
+        yield "starttls=critical"
+    if target.uses_tls:
+        yield from (f"{name}={quoted(value)}" for name, value in tls_options(target).items())

@@ -1,0 +1,130 @@
+"""Which server a command talks to, and as whom."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from gisfarm.config.ldap import Credentials, is_private_channel, parse_url
+from gisfarm.config.settings import Settings
+from gisfarm.directory.instance import Instance
+from gisfarm.errors import ConfigError, DirectoryError, UsageError
+from gisfarm.textfiles import read_secret
+
+
+@dataclass(frozen=True)
+class Target:
+    """A server and a way in. The URL is in the form that `parse_url` gives."""
+
+    url: str
+    bind_dn: str | None = None
+    password_file: Path | None = None
+    start_tls: bool = False
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    timeout_seconds: int = 30
+    # The private directory's socket, as its admin. The URL may change when slapd restarts.
+    is_private: bool = False
+
+    def __post_init__(self) -> None:
+        if self.password_file and not is_private_channel(self.url, self.start_tls):
+            raise ConfigError(
+                f"{self.url}: the password would cross the network in clear",
+                remedy="use an ldaps:// URL, or set start_tls: true",
+            )
+        if self.cert_file and self.url.startswith("ldap://") and not self.start_tls:
+            raise ConfigError(
+                f"{self.url}: a client certificate needs TLS",
+                remedy="use an ldaps:// URL, or set start_tls: true",
+            )
+
+    @property
+    def label(self) -> str:
+        return "the private directory" if self.is_private else self.url
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.start_tls or self.url.startswith("ldaps://")
+
+    @property
+    def binds_externally(self) -> bool:
+        """Whether the socket or the certificate says who we are (SASL EXTERNAL)."""
+        return not self.bind_dn and bool(self.cert_file or self.url.startswith("ldapi://"))
+
+    @property
+    def is_anonymous(self) -> bool:
+        return not self.bind_dn and not self.binds_externally
+
+    def password(self) -> str | None:
+        return read_secret(self.password_file, ConfigError) if self.password_file else None
+
+
+def target_at(url: str, credentials: Credentials, timeout_seconds: int) -> Target:
+    return Target(
+        url,
+        bind_dn=credentials.bind_dn,
+        password_file=credentials.password_file,
+        start_tls=credentials.start_tls and url.startswith("ldap://"),
+        ca_file=credentials.ca_file,
+        cert_file=credentials.cert_file,
+        key_file=credentials.key_file,
+        timeout_seconds=timeout_seconds,
+    )
+
+
+def private_target(settings: Settings) -> Target:
+    instance = Instance(settings.state_path)
+    if pid := instance.pid():
+        return Target(
+            instance.socket_url(pid), timeout_seconds=settings.ldap.timeout, is_private=True
+        )
+    if instance.belongs_to_another_user():
+        raise DirectoryError(
+            f"{instance.folder}: the private directory belongs to another user",
+            remedy="run gisfarm as that user",
+        )
+    raise DirectoryError(
+        f"the private directory in {instance.folder} is not running",
+        remedy="run 'gisfarm directory start', or name a server with --ldap or ldap.url",
+    )
+
+
+def writing_target(settings: Settings, url: str | None = None) -> Target:
+    """The server to publish to. The private directory is written through its socket alone."""
+    url = _parsed(url) if url else settings.ldap.url
+    instance = Instance(settings.state_path)
+    if url is None or (instance.pid() and instance.listens_at(url)):
+        return private_target(settings)
+    return _named_target(settings, url)
+
+
+def reading_targets(settings: Settings, urls: Sequence[str] = ()) -> list[Target]:
+    """The servers to read, in the order to try them."""
+    named = [_parsed(url) for url in urls] or ([settings.ldap.url] if settings.ldap.url else [])
+    if named:
+        return [_named_target(settings, url) for url in named]
+    if Instance(settings.state_path).belongs_to_another_user():
+        return [_named_target(settings, f"ldap://127.0.0.1:{settings.directory.port}")]
+    return [private_target(settings)]
+
+
+def _named_target(settings: Settings, url: str) -> Target:
+    ldap = settings.ldap
+    # One server's password must not go to another.
+    credentials = ldap if ldap.url in (None, url) else Credentials(ca_file=ldap.ca_file)
+    return target_at(url, credentials, ldap.timeout)
+
+
+def _parsed(url: str) -> str:
+    try:
+        return parse_url(url)
+    except ValueError as error:
+        # What stands before an @ may be a password.
+        raise UsageError(f"{url.rpartition('@')[2][:200]!r} is not an LDAP URL: {error}") from None
