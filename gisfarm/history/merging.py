@@ -11,6 +11,7 @@ from collections.abc import Collection
 from gisfarm.history.record import SOURCES, JobRecord
 
 _SEEN_LIVE = ("batch", "vanished")
+_VAGUE = ("unknown", "failed", "completed")
 _UNKNOWN = JobRecord("", "", "batch")
 
 
@@ -48,7 +49,12 @@ def merge(statements: list[JobRecord]) -> JobRecord:
         next((value for value in values if value != unknown), unknown)
         for unknown, values in zip(_UNKNOWN, zip(*statements))
     )
-    return JobRecord._make(fields)._replace(source=source)
+    job = JobRecord._make(fields)._replace(source=source)
+    if job.outcome == "failed":
+        # A log may hold only the exit status of a job whose cause of death was seen live.
+        causes = (one.outcome for one in statements if one.source == "batch")
+        return job._replace(outcome=next((one for one in causes if one not in _VAGUE), "failed"))
+    return job
 
 
 def _exact_submit_time(one: JobRecord, stated: int, exact_times: set[int | None]) -> int:

@@ -40,7 +40,7 @@ def parse_job(line: str) -> SwfJob:
     try:
         job = SwfJob._make(map(int, words))
     except ValueError:
-        job = SwfJob._make(map(_rounded, words))
+        job = SwfJob._make(map(_truncated, words))
     if max(job) > _LARGEST:
         raise ValueError(f"{max(job)} is too large")
     return job
@@ -52,10 +52,10 @@ def parse_header(line: str) -> tuple[str, str]:
     return label.strip().lower(), value.strip()
 
 
-def _rounded(word: str) -> int:
+def _truncated(word: str) -> int:
     try:
         if math.isfinite(number := float(word)):
-            return round(number)
+            return int(number)
     except ValueError:
         pass
     raise ValueError(f"{word[:40]!r} is not a number")

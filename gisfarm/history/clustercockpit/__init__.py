@@ -1,0 +1,1 @@
+"""ClusterCockpit's job archive, both ways."""

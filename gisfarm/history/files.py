@@ -1,0 +1,168 @@
+"""Finds the finished jobs in whatever a user brings: a log, a document, an archive or a folder."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import json
+import os
+import re
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+from typing import Callable, NamedTuple, Optional
+
+from gisfarm.errors import InputError
+from gisfarm.history import lines
+from gisfarm.history.clustercockpit.reading import MAX_DOCUMENT_BYTES, documents_in, read_document
+from gisfarm.history.formats.ccjl import CcjlReader
+from gisfarm.history.formats.lsb_acct import LsbAcctReader
+from gisfarm.history.formats.pbs_log import PbsLogReader
+from gisfarm.history.formats.reader import Reader
+from gisfarm.history.formats.sacct import SacctReader
+from gisfarm.history.formats.swf import SwfReader
+from gisfarm.history.origin import Origin
+from gisfarm.history.record import JobRecord
+from gisfarm.textfiles import decode
+
+# Those that know a line by its start come first, since a job's name may look like any other.
+READERS: tuple[type[Reader], ...] = (
+    PbsLogReader,
+    LsbAcctReader,
+    SwfReader,
+    SacctReader,
+    CcjlReader,
+)
+_LINES_TO_RECOGNISE = 100
+_LINES_BETWEEN_REPORTS = 5000
+_DOCUMENT_NAMES = ("meta.json", "meta.json.gz")
+_JSON_START = re.compile(r"\s*(?:\{|\[\s*[{\]\[])")
+_TAR_MAGIC = slice(257, 262)
+
+
+class Finder(NamedTuple):
+    origin: Origin
+    # Told of each line or file that cannot be read, with its place.
+    complain: Callable[[str], None]
+    # Told the file being read, the bytes done, and their total where that is known.
+    report: Callable[[str, int, Optional[int]], None]
+
+    def jobs_in(self, path: Path) -> Iterator[JobRecord]:
+        for file in self._files_in(path) if path.is_dir() else [path]:
+            try:
+                yield from self._jobs_in_file(file)
+            except InputError as error:
+                self.complain(str(error))
+
+    def _files_in(self, folder: Path) -> Iterator[Path]:
+        """The meta.json files of an archive; of any other folder, every file."""
+        is_archive = (folder / "version.txt").exists() or any(folder.rglob("meta.json*"))
+        for parent, folders, names in os.walk(folder, onerror=self._complain_of_folder):
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            for name in sorted(names):
+                if name in _DOCUMENT_NAMES if is_archive else not name.startswith("."):
+                    yield Path(parent, name)
+
+    def _complain_of_folder(self, error: OSError) -> None:
+        self.complain(str(lines.unreadable(error.filename, error)))
+
+    def _jobs_in_file(self, path: Path) -> Iterator[JobRecord]:
+        with lines.open_bytes(path) as file:
+            size = os.fstat(file.fileno()).st_size if file.seekable() else 0
+
+            def report() -> None:
+                self.report(str(path), file.tell() if size else 0, size or None)
+
+            content = lines.decompressed(file, str(path))
+            start = content.peek()
+            if start[_TAR_MAGIC] == b"ustar":
+                yield from self._jobs_in_tar(content, str(path), report)
+            elif _JSON_START.match(decode(start).lstrip("ï»¿")):
+                yield from self._jobs_in_json(content, str(path))
+            else:
+                yield from self._jobs_in_lines(lines.lines_of(content, str(path)), path, report)
+
+    def _jobs_in_lines(
+        self, numbered: Iterator[tuple[int, str]], path: Path, report: Callable[[], None]
+    ) -> Iterator[JobRecord]:
+        numbered = (pair for pair in numbered if not pair[1].startswith("#"))
+        first_lines, kind = _recognise(numbered, path)
+        if not kind:
+            return
+        reader = kind(path, self.origin)
+        try:
+            for number, line in itertools.chain(first_lines, numbered):
+                try:
+                    yield from reader.read(line)
+                except ValueError as error:
+                    self.complain(f"{path}:{number}: {reader.title}: {error}")
+                if not number % _LINES_BETWEEN_REPORTS:
+                    report()
+        except InputError as error:
+            self.complain(str(error))
+        yield from reader.finish()
+
+    def _jobs_in_json(self, content: io.BufferedReader, name: str) -> Iterator[JobRecord]:
+        try:
+            data = content.read(MAX_DOCUMENT_BYTES + 1)
+        except lines.READ_ERRORS as error:
+            raise lines.unreadable(name, error) from None
+        if len(data) > MAX_DOCUMENT_BYTES:
+            raise InputError(f"{name}: larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes")
+        try:
+            for line, document in documents_in(decode(data)):
+                try:
+                    yield from read_document(document, self.origin)
+                except (ValueError, RecursionError) as error:
+                    self.complain(f"{name}:{line}: {error}")
+        except json.JSONDecodeError as error:
+            self.complain(f"{name}:{error.lineno}: not JSON: {error.msg}")
+        except ValueError:
+            self.complain(f"{name}: holds a number that is too long")
+
+    def _jobs_in_tar(
+        self, content: io.BufferedReader, name: str, report: Callable[[], None]
+    ) -> Iterator[JobRecord]:
+        """Read a packed job archive as a stream. Nothing is unpacked."""
+        documents = 0
+        try:
+            with tarfile.open(fileobj=content, mode="r|") as archive:
+                while member := archive.next():
+                    if member.isfile() and PurePath(member.name).name in _DOCUMENT_NAMES:
+                        documents += 1
+                        yield from self._jobs_in_member(archive, member, f"{name}/{member.name}")
+                        report()
+                    # tarfile would remember every member.
+                    archive.members.clear()  # type: ignore[attr-defined]
+        except (tarfile.TarError, *lines.READ_ERRORS) as error:
+            raise lines.unreadable(name, error) from None
+        if not documents:
+            raise InputError(f"{name}: holds no meta.json; unpack any logs in it first")
+
+    def _jobs_in_member(
+        self, archive: tarfile.TarFile, member: tarfile.TarInfo, name: str
+    ) -> Iterator[JobRecord]:
+        if isinstance(file := archive.extractfile(member), io.BufferedReader):
+            try:
+                yield from self._jobs_in_json(lines.decompressed(file, name), name)
+            except InputError as error:
+                self.complain(str(error))
+
+
+def _recognise(
+    numbered: Iterator[tuple[int, str]], path: Path
+) -> tuple[list[tuple[int, str]], type[Reader] | None]:
+    """The lines that it took to know the format, and its reader. An empty file has none."""
+    seen, characters = [], 0
+    for number, line in itertools.islice(numbered, _LINES_TO_RECOGNISE):
+        seen.append((number, line))
+        if kind := next((reader for reader in READERS if reader.recognises(line)), None):
+            return seen, kind
+        if (characters := characters + len(line)) > lines.MAX_LINE_CHARACTERS:
+            break
+    if not seen:
+        return seen, None
+    raise InputError(
+        f"{path}:{seen[0][0]}: in none of the formats: CCJL, ClusterCockpit, a PBS accounting "
+        "log, lsb.acct, the output of sacct -P with its header, the Standard Workload Format"
+    )

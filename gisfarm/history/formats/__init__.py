@@ -1,0 +1,1 @@
+"""The formats that hold one job on each line."""

@@ -1,0 +1,58 @@
+"""Jobs as JSON and CSV, with the same fields."""
+
+from __future__ import annotations
+
+import csv
+import json
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import TextIO
+
+from gisfarm.csvtext import safe_cell
+from gisfarm.history.formats.ccjl import unmapped_values
+from gisfarm.history.record import JobRecord
+
+_ATTRIBUTES = {
+    "cluster": "cluster",
+    "job_id": "local_id",
+    "state": "outcome",
+    **{name: name for name in ("queue", "user", "group", "project", "name", "job_type")},
+    **{name: name for name in ("submit_time", "eligible_time", "start_time", "end_time")},
+    "wait_seconds": "wait_seconds",
+    "wall_seconds": "run_seconds",
+    **{name: name for name in ("time_limit_seconds", "cpu_seconds", "cpus", "gpus")},
+    "nodes": "node_count",
+    **{name: name for name in ("requested_memory_mb", "used_memory_mb", "exit_code")},
+    **{name: name for name in ("grid_job_id", "grid_user", "vo", "source")},
+}
+_values = attrgetter(*_ATTRIBUTES.values())
+
+
+def write_json(jobs: Iterable[JobRecord], output: TextIO) -> None:
+    """A list with one job on each line."""
+    output.write("[")
+    separator = "\n"
+    for job in jobs:
+        fields = dict(zip(_ATTRIBUTES, _values(job)), hosts=job.hosts)
+        if job.hardware_threads:
+            fields["hardware_threads"] = dict(job.hardware_threads)
+        if job.environment:
+            fields["environment"] = json.loads(job.environment)
+        if job.ccjl and (unmapped := unmapped_values(job.ccjl)):
+            fields["ccjl"] = unmapped
+        output.write(separator + json.dumps(fields))
+        separator = ",\n"
+    output.write("\n]\n")
+
+
+def write_csv(jobs: Iterable[JobRecord], output: TextIO) -> None:
+    rows = ((*_values(job), " ".join(job.hosts)) for job in jobs)
+    write_rows([*_ATTRIBUTES, "hosts"], rows, output)
+
+
+def write_rows(header: Sequence[str], rows: Iterable[Sequence[object]], output: TextIO) -> None:
+    writer = csv.writer(output)
+    writer.writerow(header)
+    writer.writerows(
+        [safe_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
