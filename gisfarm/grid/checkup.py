@@ -1,0 +1,108 @@
+"""The grid files' part of `gisfarm doctor`."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from gisfarm.config.grid import GatewaySettings, GridSettings
+from gisfarm.config.settings import Settings
+from gisfarm.errors import Finding
+from gisfarm.grid.cache import Cache
+from gisfarm.grid.gateways.source import Source
+from gisfarm.grid.identity import read_gateway
+from gisfarm.grid.mapfile import Mapfile, read_mapfile
+from gisfarm.grid.offers import Survey, overridden
+from gisfarm.grid.users import LocalUsers
+from gisfarm.grid.vos import Vos
+from gisfarm.model import Job, Problem, Queue
+
+CUSTOMARY_MAPFILE = Path("/etc/grid-security/grid-mapfile")
+
+
+def check_grid(settings: Settings) -> Iterator[Finding]:
+    """Read every configured file afresh, and say what it yields or what is wrong with it."""
+    # It is never saved.
+    cache = Cache(settings.state_path, "doctor")
+    yield from _check_authorization(settings.grid, cache)
+    yield from _check_offers(settings.grid)
+    for gateway in settings.grid.gateways:
+        yield from _check_jobmanager(gateway, settings)
+        yield from _check_gateway(gateway, cache)
+
+
+def _check_authorization(grid: GridSettings, cache: Cache) -> Iterator[Finding]:
+    mapfile = Mapfile({}, {})
+    if grid.mapfile:
+        problems: list[Problem] = []
+        mapfile = read_mapfile(grid.mapfile, problems)
+        yield from _warnings(problems, "mend the file, or the path in grid.mapfile")
+        if any(mapfile):
+            counts = f"subjects: {len(mapfile.subjects):,}, VOs: {len(mapfile.vos):,}"
+            yield Finding("ok", f"the grid-mapfile {grid.mapfile} is read ({counts})")
+        elif not problems:
+            yield Finding("warning", f"the grid-mapfile {grid.mapfile} maps nobody")
+    elif os.path.exists(CUSTOMARY_MAPFILE):  # noqa: PTH110
+        yield Finding("ok", f"{CUSTOMARY_MAPFILE} is not published; grid.mapfile would do that")
+    vos = Vos(grid.vos, mapfile, LocalUsers(cache))
+    for name, vo in vos.definitions.items():
+        if vo.groups and not vos.members(name):
+            yield Finding(
+                "warning",
+                f"this machine knows no user of the VO {name} (groups: {', '.join(vo.groups)})",
+                f"name its users, groups or accounts in grid.vos.{name}",
+            )
+    if vos.definitions:
+        yield Finding("ok", f"supported VOs: {', '.join(sorted(vos.definitions))}")
+
+
+def _check_offers(grid: GridSettings) -> Iterator[Finding]:
+    problems: list[Problem] = []
+    survey = Survey(problems)
+    queue = survey.complete(Queue(""), grid)
+    for overrides in grid.queues.values():
+        survey.complete(Queue(""), overridden(grid, overrides))
+    yield from _warnings(problems, "mend the file, or its path in the grid section")
+    if queue.scratch_free_mb is not None:
+        yield Finding(
+            "ok", f"the scratch area {grid.scratch} has {queue.scratch_free_mb:,} MB free"
+        )
+    if queue.application_environments:
+        yield Finding("ok", f"application environments: {len(queue.application_environments):,}")
+
+
+def _check_jobmanager(gateway: GatewaySettings, settings: Settings) -> Iterator[Finding]:
+    names = [
+        one.name or f"jobmanager-{one.provider}".lower()
+        for one in settings.jobmanagers
+        if one.name or one.provider
+    ]
+    is_ambiguous = gateway.jobmanager is None and len(names) > 1
+    if is_ambiguous or (names and gateway.jobmanager not in (None, *names)):
+        yield Finding(
+            "warning",
+            f"the gateway at {gateway.path} is not tied to one of the jobmanagers",
+            f"set its 'jobmanager' to one of {', '.join(names)}",
+        )
+
+
+def _check_gateway(gateway: GatewaySettings, cache: Cache) -> Iterator[Finding]:
+    problems: list[Problem] = []
+    # A job of today makes BLAH's reader open today's log.
+    source = Source(gateway, [Job("", "idle", (), submit_time=int(time.time()))], 0, cache)
+    read_gateway(gateway, source, problems)
+    yield from _warnings(problems, "let this user read the records, or mend grid.gateways")
+    if problems:
+        return
+    logs = gateway.path.parent.glob(f"{gateway.path.name}*")
+    if gateway.type == "blah" and not any(logs):
+        remedy = "give the log's name without the date, as in BLAHPD_ACCOUNTING_INFO_LOG"
+        yield Finding("warning", f"there is no log {gateway.path}-YYYYMMDD", remedy)
+    else:
+        yield Finding("ok", f"the {gateway.type} gateway's records at {gateway.path} can be read")
+
+
+def _warnings(problems: list[Problem], remedy: str) -> Iterator[Finding]:
+    return (Finding("warning", str(problem), remedy) for problem in problems)

@@ -1,0 +1,35 @@
+"""Joins the site's grid files with one jobmanager's queues and jobs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gisfarm.config.settings import Settings
+from gisfarm.grid.authorization import authorize
+from gisfarm.grid.cache import Cache
+from gisfarm.grid.identity import identify
+from gisfarm.grid.mapfile import Mapfile, read_mapfile
+from gisfarm.grid.offers import add_offers
+from gisfarm.grid.users import LocalUsers
+from gisfarm.grid.vos import Vos
+from gisfarm.model import Problem, Snapshot
+
+
+def complete(settings: Settings, snapshot: Snapshot) -> Snapshot:
+    grid, farm = settings.grid, snapshot.farm
+    problems: list[Problem] = []
+    cache = Cache(settings.state_path, snapshot.id)
+    users = LocalUsers(cache)
+    mapfile = read_mapfile(grid.mapfile, problems) if grid.mapfile else Mapfile({}, {})
+    vos = Vos(grid.vos, mapfile, users)
+
+    queues = add_offers(grid, farm.queues, problems)
+    if grid.mapfile or grid.vos:
+        queues = authorize(queues, mapfile, vos, users, dict(farm.account_users))
+    farm = replace(farm, queues=queues)
+    # The jobs of a stale snapshot keep the identities and the counts that they had.
+    if not snapshot.failure:
+        farm = vos.count_jobs(identify(grid, snapshot.name, farm, vos, cache, problems))
+        cache.save()
+    farm = replace(farm, problems=(*farm.problems, *dict.fromkeys(problems)))
+    return replace(snapshot, farm=farm)

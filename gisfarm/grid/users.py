@@ -1,0 +1,122 @@
+"""This machine's users and groups, with as few questions to the name service as possible."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import grp
+import pwd
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import cached_property
+
+from gisfarm.grid.cache import Cache
+
+# How long to trust what a name service that does not list its users said about one.
+LOOKUP_SECONDS = 3600
+
+
+def is_pattern(name: str) -> bool:
+    return "*" in name or "?" in name or "[" in name
+
+
+def matching(names: Collection[str], pattern: str) -> set[str]:
+    if pattern == "*":
+        return set(names)
+    if is_pattern(pattern):
+        return set(fnmatch.filter(names, pattern))
+    return {pattern} if pattern in names else set()
+
+
+def stands_for(name: str, user: str) -> bool:
+    """Whether a name, a pattern or a pool covers a user."""
+    return bool(_in_pool(name, [user])) if name[0] == "." else fnmatch.fnmatchcase(user, name)
+
+
+class LocalUsers:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._pools: dict[str, set[str]] = {}
+
+    def expand(self, name: str, also_known: Collection[str] = ()) -> set[str]:
+        """The users that a name, a pattern or a pool stands for."""
+        if name.startswith("."):
+            if name not in self._pools:
+                self._pools[name] = _in_pool(name, self._listed_gids)
+            # Where the pool's users are not listed, its customary first one stands for them.
+            return (self._pools[name] or {f"{name[1:]}001"}) | _in_pool(name, also_known)
+        if is_pattern(name):
+            found = matching(self._listed_gids, name) | matching(also_known, name)
+            return found or {name.replace("*", "001")}
+        return {name}
+
+    def members(self, group: str) -> set[str]:
+        """The known users of the groups that match, as their primary group or another."""
+        return {
+            user
+            for entry in self._groups([group])
+            if fnmatch.fnmatchcase(entry.gr_name, group)
+            for user in (*entry.gr_mem, *self._listed_by_gid.get(entry.gr_gid, ()))
+        }
+
+    def by_group(self, users: set[str], named_groups: Iterable[str]) -> dict[str, set[str]]:
+        """Sort users into their groups. `named_groups` count even if they are not listed."""
+        by_gid = defaultdict(set)
+        for user, gid in self._primary_gids(users).items():
+            by_gid[gid].add(user)
+        groups = self._groups(named_groups)
+        for gid in by_gid.keys() - {entry.gr_gid for entry in groups}:
+            with contextlib.suppress(KeyError):
+                groups.append(grp.getgrgid(gid))
+        found: dict[str, set[str]] = defaultdict(set)
+        for entry in groups:
+            found[entry.gr_name] |= users.intersection(entry.gr_mem) | by_gid[entry.gr_gid]
+        return found
+
+    def _groups(self, names: Iterable[str]) -> list[grp.struct_group]:
+        groups = list(self._listed_groups)
+        for name in set(names) - {entry.gr_name for entry in groups}:
+            with contextlib.suppress(KeyError, ValueError):
+                groups.append(grp.getgrnam(name))
+        return groups
+
+    def _primary_gids(self, users: set[str]) -> dict[str, int]:
+        gids = {user: self._listed_gids[user] for user in users & self._listed_gids.keys()}
+        if unlisted := users - gids.keys():
+            before, kept = self._cache.section("users")
+            if not kept:
+                is_fresh = 0 <= time.time() - before.get("asked_at", 0) < LOOKUP_SECONDS
+                kept["asked_at"] = before["asked_at"] if is_fresh else int(time.time())
+                kept["gids"] = dict(before["gids"]) if is_fresh else {}
+            asked = kept["gids"]
+            asked.update({user: _primary_gid(user) for user in unlisted - asked.keys()})
+            gids.update({user: asked[user] for user in unlisted if asked[user] is not None})
+        return gids
+
+    @cached_property
+    def _listed_gids(self) -> dict[str, int]:
+        return {entry.pw_name: entry.pw_gid for entry in pwd.getpwall()}
+
+    @cached_property
+    def _listed_by_gid(self) -> dict[int, list[str]]:
+        users = defaultdict(list)
+        for user, gid in self._listed_gids.items():
+            users[gid].append(user)
+        return users
+
+    @cached_property
+    def _listed_groups(self) -> list[grp.struct_group]:
+        return grp.getgrall()
+
+
+def _in_pool(pool: str, users: Iterable[str]) -> set[str]:
+    stem = pool[1:]
+    return {user for user in users if user.startswith(stem) and user[len(stem) :].isdigit()}
+
+
+def _primary_gid(user: str) -> int | None:
+    try:
+        return pwd.getpwnam(user).pw_gid
+    except (KeyError, ValueError):
+        return None
