@@ -1,0 +1,1 @@
+"""What the GLUE 2.0 and GLUE 1.3 trees share."""

@@ -1,0 +1,137 @@
+"""The GLUE 2.0 tree.
+
+Everything hangs directly below the service: arcinfo looks nowhere else, and BDII, which deletes
+parents before their children, can remove a queue only if it has none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from gisfarm.config import Settings
+from gisfarm.ldif import Entry
+from gisfarm.model import Job, Snapshot
+from gisfarm.schemas.glue.environments import Environment, environments_of
+from gisfarm.schemas.glue.names import Names, distinct_ids, id_part
+from gisfarm.schemas.glue.views import View, views_of
+from gisfarm.schemas.rendering import Renderer
+from gisfarm.schemas.tree import Tree
+
+Render = Callable[..., list[Entry]]
+
+
+def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tree:
+    farm, glue, names = snapshot.farm, settings.glue, Names(snapshot, settings)
+    render = partial(renderer.entries, jobmanager=snapshot, glue=glue, names=names)
+    parents = render("glue2/parents.ldif.j2")
+    jobs = farm.job_counts()
+    root = renderer.entry(
+        "glue2/service.ldif.j2", parent=parents[-1].dn, jobs=jobs, **render.keywords
+    )
+    render = partial(render, parent=root.dn)
+
+    # The schema demands an environment's memory, and a made-up size would attract wrong jobs.
+    environments = {
+        names.urn("ExecutionEnvironment", environment.key): environment
+        for environment in environments_of(farm, farm.queues)
+        if environment.memory_mb
+    }
+    shares = names.shares()
+    entries = [
+        root,
+        *render("glue2/endpoint.ldif.j2", jobs=jobs, **_endpoint_facts(snapshot)),
+        *render("glue2/manager.ldif.j2", **_manager_facts(snapshot, environments)),
+        *_environment_entries(render, names, environments),
+        *_share_entries(render, snapshot, settings, shares, environments),
+    ]
+    tree = Tree(tuple(parents), tuple(entries))
+    if not glue.activities:
+        return tree
+    group = renderer.entry("glue2/activities.ldif.j2", parent=root.dn)
+
+    def job_entry(job: Job) -> Entry:
+        return renderer.entry(
+            "glue2/activity.ldif.j2",
+            parent=group.dn,
+            job=job,
+            id=f"{names.service}:{id_part(job.local_id)}",
+            endpoint=names.endpoint,
+            share=shares.get(job.queues[0]),
+        )
+
+    recipe = ascii((group.dn, names.endpoint, sorted(shares.items())))
+    return replace(tree, entries=(*entries, group), job_entry=job_entry, job_recipe=recipe)
+
+
+def _endpoint_facts(snapshot: Snapshot) -> dict[str, object]:
+    queues = snapshot.farm.queues
+    statuses = {snapshot.status_of(queue) for queue in queues}
+    best = next(
+        (one for one in ("production", "queueing", "draining") if one in statuses), "closed"
+    )
+    health = "ok" if snapshot.health == "ok" else "warning"
+    return {
+        "status": best,
+        "health": "unknown" if snapshot.expired or snapshot.collected_at is None else health,
+        "restricted": any(queue.restricted for queue in queues),
+        "vos": sorted({vo for queue in queues for vo in queue.authorized_vos}),
+    }
+
+
+def _manager_facts(snapshot: Snapshot, environments: dict[str, Environment]) -> dict[str, object]:
+    # The manager has room for one scratch area, so it names one only if all queues agree.
+    areas = {(queue.scratch_path, queue.scratch_free_mb) for queue in snapshot.farm.queues}
+    path, free_mb = areas.pop() if len(areas) == 1 else (None, None)
+    return {
+        "capacity": None if snapshot.collected_at is None else snapshot.farm.capacity(),
+        "homogeneous": len(environments) == 1 if environments else None,
+        "scratch_path": path,
+        # GLUE's gigabyte is 10**9 bytes.
+        "scratch_free_gb": free_mb and free_mb * 2**20 // 10**9,
+    }
+
+
+def _environment_entries(
+    render: Render, names: Names, environments: dict[str, Environment]
+) -> Iterator[Entry]:
+    offering: dict[str, list[str]] = {}
+    for environment_id, environment in environments.items():
+        yield from render("glue2/environment.ldif.j2", id=environment_id, environment=environment)
+        for application in environment.applications:
+            offering.setdefault(application, []).append(environment_id)
+    ids = distinct_ids({name: names.urn("ApplicationEnvironment", name) for name in offering})
+    for name, where in offering.items():
+        yield from render(
+            "glue2/application.ldif.j2", id=ids[name], application=name, environments=where
+        )
+
+
+def _share_entries(
+    render: Render,
+    snapshot: Snapshot,
+    settings: Settings,
+    shares: dict[str, str],
+    environments: dict[str, Environment],
+) -> Iterator[Entry]:
+    subject_rules = cache(lambda subjects: tuple(f"DN:{subject}" for subject in subjects))
+
+    def rules_of(view: View) -> Sequence[str]:
+        # A VO's rule is on its own share alone, since clients add up the shares that match.
+        if view.vo:
+            return (f"VO:{view.vo}",)
+        if settings.glue.subjects and view.queue.authorized_subjects:
+            return subject_rules(view.queue.authorized_subjects)
+        return ("NONE",) if view.queue.restricted and not view.queue.authorized_vos else ()
+
+    for queue in snapshot.farm.queues:
+        used = [key for key, one in environments.items() if queue.name in one.queues]
+        for view in views_of(snapshot, queue):
+            yield from render(
+                "glue2/share.ldif.j2",
+                id=f"{shares[queue.name]}:{id_part(view.vo)}" if view.vo else shares[queue.name],
+                environments=used,
+                rules=rules_of(view),
+                **view._asdict(),
+            )
