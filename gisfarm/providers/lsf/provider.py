@@ -58,14 +58,14 @@ class LsfProvider(Provider):
                 )
             )
         return Farm(
-            "lsf",
-            product.version,
-            product.cluster,
-            farm_queues,
-            hosts.nodes_of(batch_hosts, machines),
-            tuple(listing.jobs.values()),
-            _ended_since(listing, finished_since),
-            tuple(problems),
+            lrms_type="lsf",
+            lrms_version=product.version,
+            cluster_name=product.cluster,
+            queues=farm_queues,
+            nodes=hosts.nodes_of(batch_hosts, machines),
+            jobs=tuple(listing.jobs.values()),
+            finished_jobs=_ended_since(listing, finished_since),
+            problems=tuple(problems),
             sees_all_jobs=not hides_jobs,
         )
 

@@ -19,7 +19,7 @@ from gisfarm.providers.lsf.output import CUT_OR_UNKNOWN, pieces
 from gisfarm.runner import Command
 
 HEADING = "JOBID   USER    STAT  QUEUE      FROM_HOST   EXEC_HOST   JOB_NAME   SUBMIT_TIME"
-_ROW = re.compile(r"(\d+) +(\S+) +([A-Z]+) +(\S+) +\S+ +")
+_ROW = re.compile(r"(\d+)(?:\[\d+\])? +(\S+) +([A-Z]+) +(\S+) +\S+ +")
 _SUBMIT_TIME = re.compile(r" (\w{3} [ \d]\d \d\d:\d\d(?::\d\d)?(?: \d{4})?) *\Z")
 _LONGEST_DATE = 30
 

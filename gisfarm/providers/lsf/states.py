@@ -59,14 +59,14 @@ def pending(
 ) -> tuple[JobState, str | None]:
     """A waiting job's state, and its reasons as anyone may read them."""
     private = {user, group, account}
-    lines = re.split(r"[;\n]", reasons[:_MAX_REASON_CHARACTERS])
+    lines = re.split(r"[;\n]", _NAMING.sub("", reasons[:_MAX_REASON_CHARACTERS]))
     public = "; ".join(dict.fromkeys(filter(None, (_public(line, private) for line in lines))))
     return "held" if _HOLDS.search(reasons) else STATES[status], public or None
 
 
 def _public(reason: str, private: set[str | None]) -> str:
     # Host counts go too. They change all the time, and each change would rewrite an entry.
-    plain = re.split(r":|[<\[\"]|\((?!\w+\))", _NAMING.sub("", reason))[0]
+    plain = re.split(r":|[<\[\"]|\((?!\w+\))", reason)[0]
     words = (word for word in plain.split() if _WORD.fullmatch(word))
     return " ".join(word for word in words if word.strip(",.").removesuffix("'s") not in private)
 
