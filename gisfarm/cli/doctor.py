@@ -55,6 +55,7 @@ def _checks() -> list[Check]:
     from gisfarm.directory.checkup import check_directory
     from gisfarm.grid.checkup import check_grid
     from gisfarm.history.checkup import check_history
+    from gisfarm.waits.checkup import check_waits
 
     return [
         check_state,
@@ -63,4 +64,5 @@ def _checks() -> list[Check]:
         check_grid,
         check_directory,
         check_history,
+        check_waits,
     ]

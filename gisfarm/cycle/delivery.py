@@ -84,6 +84,8 @@ class _Delivery:
         if not seen.has_data:
             # The directory may hold good entries of which the state folder knows nothing.
             self._sync.update_root(tree)
+            if schema == "farm":
+                self._sync.mark_expired_queues(tree.root.dn)
             return
         try:
             self._sync.publish(tree, _job_set(seen), self._origin(schema))

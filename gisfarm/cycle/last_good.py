@@ -24,6 +24,7 @@ from gisfarm.model import (
     Farm,
     GridIdentity,
     Job,
+    JobCounts,
     Node,
     Problem,
     Queue,
@@ -173,6 +174,7 @@ def _decode_queue(stored: dict[str, Any], node_sets: list[tuple[str, ...]]) -> Q
     fields["node_names"] = node_sets[stored["node_names"]]
     fields["run_windows"] = tuple(Window(*window) for window in fields["run_windows"])
     fields["access"] = tuple(AccessList(*rules) for rules in fields["access"])
+    fields["vo_job_counts"] = tuple((vo, JobCounts(*n)) for vo, n in fields["vo_job_counts"])
     return Queue(**fields)
 
 

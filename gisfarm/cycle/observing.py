@@ -14,8 +14,10 @@ from gisfarm.cycle.detection import FIRST_LOOK_BACK_SECONDS, JobManager
 from gisfarm.cycle.last_good import LastGood, LastGoodFile
 from gisfarm.cycle.overrides import apply_overrides
 from gisfarm.errors import CollectionError, GisfarmError, StateError
+from gisfarm.grid import add_grid_information
 from gisfarm.model import Farm, Problem, Snapshot
 from gisfarm.model.changes import JobChanges, compare_jobs
+from gisfarm.waits import add_wait_estimates
 
 # A job may end a little before a collection and be reported only after it; clocks differ too.
 FINISHED_OVERLAP_SECONDS = 120
@@ -142,7 +144,12 @@ class _Observer:
             return stale
         old = previous.snapshot
         jobless = replace(stale, farm=replace(old.farm, jobs=()))
-        queues = add_grid_information(self._settings, jobless).farm.queues
+        # The stored queues lack their subjects, and nothing else.
+        mapped = add_grid_information(self._settings, jobless).farm.queues
+        queues = tuple(
+            replace(queue, authorized_subjects=with_subjects.authorized_subjects)
+            for queue, with_subjects in zip(old.farm.queues, mapped)
+        )
         collected_at, valid_until = old.collected_at or 0, old.valid_until or 0
         return replace(
             stale,
@@ -164,13 +171,3 @@ def _lifecycle(
         return changes
     alive = {job.local_id for job in collected.jobs}
     return changes._replace(removed=[job for job in changes.removed if job.local_id not in alive])
-
-
-def add_grid_information(settings: Settings, snapshot: Snapshot) -> Snapshot:
-    return snapshot
-
-
-def add_wait_estimates(
-    settings: Settings, snapshot: Snapshot, changes: JobChanges, learn: bool
-) -> Snapshot:
-    return snapshot

@@ -14,6 +14,7 @@ from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Change, Entry
 from gisfarm.model import Job
 from gisfarm.model.changes import JobChanges
+from gisfarm.schemas.rendering import generalized_time
 from gisfarm.schemas.tree import Tree
 
 _ALREADY_EXISTS = 68
@@ -102,6 +103,12 @@ class Synchronizer:
             self._create_root(tree)
         else:
             self._require([Change("modify", *tree.root)])
+
+    def mark_expired_queues(self, root_dn: str) -> None:
+        """Turn farm queues `unknown` by their own farmValidUntil, where no snapshot can."""
+        expired = f"(&(farmValidUntil<={generalized_time(self.now)})(!(farmQueueStatus=unknown)))"
+        dns = self.writer.children(root_dn, expired)
+        self._require(Change("modify", dn, {"farmQueueStatus": ["unknown"]}) for dn in dns)
 
     def retire(self, ledger: Ledger) -> None:
         """Remove a subtree that is no longer published."""

@@ -55,12 +55,13 @@ class Writer:
         found = self._search(dn, "BASE", ["entryCSN", "modifyTimestamp"])
         return str(sorted(found[0].attributes.items())) if found else None
 
-    def read_entry(self, dn: str) -> Entry | None:
-        return next(iter(self._search(dn, "BASE", ["*"])), None)
+    def children(self, dn: str, where: str) -> list[str]:
+        """The DNs just below `dn` that match a filter."""
+        return [entry.dn for entry in self._search(dn, "LEVEL", ["1.1"], where)]
 
     def read_subtree(self, dn: str) -> Iterator[Entry]:
         """Every entry, or an error: deletions must never be worked out from a partial read."""
-        if tool := find_tool("ldapsearch"):
+        if tool := _usable_tool("ldapsearch"):
             return parse_entries(self._lines_of_search(tool, dn))
         return iter(self._search(dn, "SUBTREE", ["*"]))
 
@@ -69,7 +70,7 @@ class Writer:
         remaining = iter(changes)
         while batch := list(islice(remaining, BATCH_CHANGES)):
             values = sum(1 + sum(map(len, change.attributes.values())) for change in batch)
-            tool = find_tool("ldapmodify") if values > BULK_VALUES else None
+            tool = _usable_tool("ldapmodify") if values > BULK_VALUES else None
             refusals = self._send_by_tool(tool, batch) if tool else self._send_by_ldap3(batch)
             for refused in refusals:
                 self._raise_if_general(refused)
@@ -121,9 +122,11 @@ class Writer:
         if refused.code not in _ENTRY_ERRORS:
             raise refusal(self.target, refused.code, refused.message)
 
-    def _search(self, dn: str, scope: str, names: list[str]) -> list[Entry]:
+    def _search(
+        self, dn: str, scope: str, names: list[str], where: str = "(objectClass=*)"
+    ) -> list[Entry]:
         connection: Any = self._connection
-        connection.search(dn, "(objectClass=*)", scope, attributes=names)
+        connection.search(dn, where, scope, attributes=names)
         if connection.result["result"] not in (0, NO_SUCH_OBJECT):
             raise refusal(self.target, connection.result["result"], connection.result["message"])
         return [
@@ -152,6 +155,15 @@ class Writer:
         if error.exit_code < 128:
             return refusal(self.target, error.exit_code, error.stderr)
         return unreachable(self.target, error.stderr)
+
+
+def _usable_tool(name: str) -> str | None:
+    try:
+        tempfile.gettempdir()
+    except OSError:
+        # The tools need temporary files, and the disk is full.
+        return None
+    return find_tool(name)
 
 
 def _parse_rejections(text: str) -> list[Refusal]:

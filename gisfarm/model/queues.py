@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
+from gisfarm.model.usage import JobCounts
 from gisfarm.model.windows import Window
 
 QueueStatus = Literal["production", "queueing", "draining", "closed", "unknown"]
@@ -58,7 +59,11 @@ class Queue:
     # A restricted queue admits only the subjects and VOs listed, which may be none.
     restricted: bool = False
     authorized_subjects: tuple[str, ...] = ()
+    # How many more subjects are admitted, but left out as personal data.
+    withheld_subjects: int = 0
     authorized_vos: tuple[str, ...] = ()
+    # For each authorized VO, its own jobs in this queue.
+    vo_job_counts: tuple[tuple[str, JobCounts], ...] = ()
     scratch_path: str | None = None
     scratch_free_mb: int | None = None
     close_storage_elements: tuple[str, ...] = ()
@@ -67,6 +72,10 @@ class Queue:
     # Learnt from the history.
     estimated_wait_seconds: int | None = None
     worst_wait_seconds: int | None = None
+
+    @property
+    def subject_count(self) -> int:
+        return len(self.authorized_subjects) + self.withheld_subjects
 
     @property
     def status(self) -> QueueStatus:

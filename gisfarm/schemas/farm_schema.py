@@ -111,6 +111,8 @@ OBJECT_CLASSES = (
                       "TRUE where only the authorized users and VOs are admitted"),
             Attribute(42, "farmAuthorizedUser", "opaque", "Certificate subject that may submit",
                       multiple=True, privacy="testable"),
+            Attribute(50, "farmAuthorizedUserCount", "integer",
+                      "Number of subjects that may submit, also where they are withheld"),
             Attribute(43, "farmAuthorizedVO", "text", "Virtual organization that may submit",
                       multiple=True, indexed=True),
             Attribute(44, "farmScratchPath", "text", "Path of the scratch area"),

@@ -17,7 +17,10 @@ from gisfarm.schemas.tree import Tree
 def tree_of(snapshot: Snapshot, schema: SchemaName, settings: Settings, renderer: Renderer) -> Tree:
     """Without `personal_data`, templates are not given any, so that none can let it slip."""
     if not settings.personal_data:
-        queues = tuple(replace(queue, authorized_subjects=()) for queue in snapshot.farm.queues)
+        queues = tuple(
+            replace(queue, authorized_subjects=(), withheld_subjects=queue.subject_count)
+            for queue in snapshot.farm.queues
+        )
         snapshot = replace(snapshot, farm=replace(snapshot.farm, queues=queues))
     module = importlib.import_module(f"gisfarm.schemas.{schema}")
     tree: Tree = module.build_tree(snapshot, settings, renderer)

@@ -1,0 +1,107 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gisfarm.config import Settings
+from gisfarm.errors import ConfigError
+from gisfarm.ldif import parse_dn
+from gisfarm.model import GridIdentity, Queue, Window
+from gisfarm.schemas.farm_schema import ATTRIBUTES
+from gisfarm.schemas.rendering import Renderer
+from gisfarm.schemas.trees import tree_of
+from tests.core.test_ldif import TEXT
+from tests.support.samples import sample_farm, sample_job, sample_snapshot
+
+TREE = tree_of(sample_snapshot(), "farm", Settings(), Renderer())
+
+
+@pytest.fixture
+def render(tmp_path):
+    def render(template, **context):
+        (tmp_path / "mine.j2").write_text(template)
+        return Renderer(tmp_path).entry("mine.j2", **context)
+
+    return render
+
+
+@given(TEXT, TEXT, st.lists(TEXT, max_size=1))
+def test_text_from_a_job_stays_one_value(local_id, name, hosts):
+    entry = TREE.job_entry(sample_job(local_id, name=name, hosts=tuple(hosts)))
+    plain = TREE.job_entry(sample_job(hosts=("n1",) if hosts else ()))
+    assert parse_dn(entry.dn) == (("farmlocaljobid", local_id), *parse_dn(plain.dn)[1:])
+    assert entry.attributes["farmJobName"] == (name,)
+    assert entry.attributes.keys() == plain.attributes.keys()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "a: {{ x }}",
+        "a: {{ x | safe }}",
+        "{% macro m(v) %}a: {{ v }}{% endmacro %}{{ m(x) }}",
+        "{% set block %}{{ x }}{% endset %}a: {{ block }}",
+        "{% autoescape false %}a: {{ x ~ '' }}{% endautoescape %}",
+    ],
+)
+def test_a_template_cannot_forget_to_escape(line, render):
+    assert render(f"dn: o=x\n{line}", x="fit\nb: forged").attributes == {"a": ("fit\nb: forged",)}
+
+
+def test_unknown_and_empty_values_are_left_out_but_zero_is_not(render):
+    template = "dn: o=x\na: {{ none }}\nb: x={{ '' }}\nc: {{ 0 }}\nd: {{ [] }}\ne: {{ false }}"
+    assert render(template).attributes == {"c": ("0",), "e": ("FALSE",)}
+
+
+def test_a_list_repeats_its_line_without_values_that_ldap_takes_as_equal(render):
+    entry = render("dn: o=x\na: VO:{{ x }}\na: VO:k", x=["k", "K", "a  b", "a b", None])
+    assert entry.attributes == {"a": ("VO:k", "VO:K", "VO:a b")}
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("dn: o=x\na: {{ x.nope }}", "mine.j2:2: .*has no attribute 'nope'"),
+        ("dn: o=x\n\n{% if %}", "mine.j2:3: Expected an expression"),
+        ("dn: o=x\n{% include 'absent.j2' %}", "mine.j2:2: no template 'absent.j2'"),
+        ("dn: o=x\na:: {{ x }}", "mine.j2: expected 'attribute: value'"),
+        ("dn: o=x\n{{ x }}: b", "mine.j2: expected 'attribute: value'"),
+        ("a: b", "comes before any 'dn:' line"),
+        ("dn: o={{ none }}", "unknown or empty value"),
+        ("", "must give one entry"),
+    ],
+)
+def test_a_wrong_template_is_named(template, message, render):
+    with pytest.raises(ConfigError, match=message):
+        render(template, x="a\nb")
+
+
+def test_a_site_adds_to_a_bundled_template(tmp_path):
+    (tmp_path / "farm").mkdir()
+    (tmp_path / "farm/job.ldif.j2").write_bytes(
+        b'\xef\xbb\xbf{% include "bundled/farm/job.ldif.j2" %}\r\n'
+        b"description: by {{ job.user }}\r\n"
+    )
+    tree = tree_of(sample_snapshot(), "farm", Settings(), Renderer(tmp_path))
+    expected = {**TREE.job_entry(sample_job()).attributes, "description": ("by ann",)}
+    assert tree.job_entry(sample_job()).attributes == expected
+    assert tree.job_recipe != TREE.job_recipe
+
+
+@pytest.mark.parametrize("personal_data", [True, False])
+def test_personal_attributes_can_be_left_out(personal_data):
+    farm = sample_farm(queues=(Queue("short", authorized_subjects=("/CN=Ann",)),))
+    tree = tree_of(sample_snapshot(farm), "farm", Settings(personal_data=personal_data), Renderer())
+    job = sample_job(grid=GridIdentity("id", "/CN=Ann", "kelp", "[]"))
+    names = {name for entry in (*tree.entries, tree.job_entry(job)) for name in entry.attributes}
+    guarded = {attribute.name for attribute in ATTRIBUTES if attribute.privacy != "public"}
+    assert names & guarded == (guarded if personal_data else set())
+
+
+def test_each_window_is_one_value():
+    windows = (Window.parse("20:00-6:00", "UTC"), Window.parse("sat 0:00-mon 0:00", "Asia/Tokyo"))
+    farm = sample_farm(queues=(Queue("night", run_windows=windows),))
+    queue = tree_of(sample_snapshot(farm), "farm", Settings(), Renderer()).entries[1]
+    assert queue.attributes["farmRunWindow"] == (
+        "20:00-06:00 UTC",
+        "Sat 00:00-Mon 00:00 Asia/Tokyo",
+    )

@@ -1,0 +1,193 @@
+"""What reaches the directory, through OpenLDAP's tools and through ldap3 alone."""
+
+import pytest
+
+from gisfarm.config import Settings, load_settings
+from gisfarm.directory import writer
+from gisfarm.directory.connection import connect
+from gisfarm.directory.ledger import Ledgers, Origin
+from gisfarm.directory.sync import JobSet, RefusedError, Synchronizer
+from gisfarm.directory.target import writing_target
+from gisfarm.errors import DirectoryError
+from gisfarm.ldif import Entry
+from gisfarm.model import GridIdentity, Queue
+from gisfarm.model.changes import compare_jobs
+from gisfarm.schemas.rendering import Renderer
+from gisfarm.schemas.trees import tree_of
+from tests.support.directory import SiteServer
+from tests.support.published import by_name, comparable, stamps
+from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
+
+ORIGIN = Origin("server", "farm", None)
+AWKWARD = [
+    "fit\nfarmJobState: running",
+    " go",
+    ":go",
+    "Åsa",
+    "caf\ufffd",
+    "my dn: test",
+    "a\\2Cb",
+    " ",
+]
+
+
+@pytest.fixture(params=["tools", "ldap3"], autouse=True)
+def way(request, monkeypatch):
+    if request.param == "tools":
+        monkeypatch.setattr(writer, "BULK_VALUES", 0)
+    else:
+        monkeypatch.setattr(writer, "find_tool", lambda name: None)
+
+
+class Publisher:
+    """Publishes farms one after another, as runs of `publish` would."""
+
+    def __init__(self, server):
+        self.server, self.jobs, self.serial = server, (), 0
+
+    def __call__(self, now=NOON, verify_every=3600, **farm):
+        settings = load_settings()
+        snapshot = sample_snapshot(sample_farm(**farm))
+        self.tree = tree_of(snapshot, "farm", Settings(), Renderer())
+        self.jobs, changes = compare_jobs(self.jobs, snapshot.farm.jobs)
+        self.serial += 1
+        jobs = JobSet(self.jobs, str(self.serial), str(self.serial - 1), changes)
+        target = writing_target(settings)
+        with connect(target) as connection:
+            ledgers, pen = Ledgers(settings.state_path), writer.Writer(target, connection)
+            sync = Synchronizer(pen, ledgers, now, verify_every, lambda *_: None)
+            sync.publish(self.tree, jobs, ORIGIN)
+
+    def is_exact(self):
+        expected = [*self.tree.entries, *self.tree.job_entries(self.jobs)]
+        return comparable(self.server.search(base=self.tree.root.dn)) == comparable(expected)
+
+    def dn(self, filter):
+        return self.server.search(filter)[0].dn
+
+
+@pytest.fixture
+def publish(directory):
+    return Publisher(directory)
+
+
+@pytest.mark.parametrize("verify_every", [3600, 0])
+def test_only_what_differs_is_written(publish, directory, verify_every):
+    jobs = [sample_job(name) for name in ("7_[1,3]", "8+0", "#9 ", "10")]
+    publish(jobs=jobs)
+    before = stamps(directory)
+    publish(jobs=jobs, verify_every=verify_every)
+    assert stamps(directory) == before
+    publish(jobs=[*jobs[:3], sample_job("10", name="other")], verify_every=verify_every)
+    written = {dn for dn, stamp in stamps(directory).items() if stamp != before[dn]}
+    assert written == {publish.dn("(farmLocalJobID=10)"), publish.tree.root.dn}
+    assert publish.is_exact()
+
+
+def test_awkward_values_survive_adding_and_updating(publish, directory):
+    for names in (AWKWARD, AWKWARD[::-1]):
+        grid = GridIdentity(description="[\r\n a = 1;\0\n]\n")
+        publish(jobs=[sample_job(str(n), name=name, grid=grid) for n, name in enumerate(names)])
+        jobs = by_name(directory.search(), "farmLocalJobID")
+        assert [jobs[str(n)]["farmJobName"] for n in range(len(names))] == [[one] for one in names]
+        assert publish.is_exact()
+
+
+def test_an_empty_name_costs_only_its_attribute(publish, directory):
+    publish(jobs=[sample_job(name="")])
+    assert "farmJobName" not in directory.one("(farmLocalJobID=1)")
+
+
+def test_queues_that_differ_in_case_stay_apart(publish, directory):
+    publish(queues=(Queue("GPU", priority=1), Queue("gpu", authorized_vos=("k", "K"))), jobs=())
+    assert directory.one("(farmQueueName=GPU)")["farmPriority"] == ["1"]
+    assert sorted(directory.one("(farmQueueName=gpu)")["farmAuthorizedVO"]) == ["K", "k"]
+
+
+@pytest.mark.parametrize("verify_every", [3600, 0])
+def test_a_queue_goes_with_its_jobs_and_a_job_can_move(publish, verify_every):
+    publish(jobs=[sample_job("1"), sample_job("2")])
+    publish(queues=(Queue("new"),), jobs=[sample_job("2", queue="new")], verify_every=verify_every)
+    assert publish.is_exact()
+
+
+def test_nothing_outside_the_own_subtree_is_touched(publish, directory):
+    publish()
+    site = publish.tree.parents[-1].dn
+    directory.add([Entry(f"farmJobManagerID=other,{site}", {"objectClass": ["farmJobManager"]})])
+    directory.modify(f"dn: {site}\nchangetype: modify\nadd: description\ndescription: ours\n")
+    foreign = {dn: s for dn, s in stamps(directory).items() if publish.tree.root.dn not in dn}
+    publish(queues=(), jobs=(), verify_every=0)
+    assert len(foreign) == 3
+    assert foreign.items() < stamps(directory).items()
+
+
+def test_a_wiped_directory_is_whole_after_the_next_run(publish, directory):
+    publish()
+    directory.delete_tree("o=grid")
+    publish()
+    assert publish.is_exact()
+
+
+@pytest.mark.parametrize("later", [{"verify_every": 0}, {"now": NOON + 3600}, {"now": NOON - 5}])
+def test_edits_by_hand_are_repaired_on_request_hourly_and_after_a_clock_jump(publish, later):
+    publish()
+    publish.server.delete_tree(publish.dn("(farmLocalJobID=2)"))
+    queue = publish.dn("(farmQueueName=short)")
+    publish.server.modify(
+        f"dn: {publish.dn('(farmLocalJobID=1)')}\nchangetype: modify\nreplace: farmCPUs\n"
+        "farmCPUs: 99\n-\nadd: description\ndescription: x\n\n"
+        f"dn: {queue}\nchangetype: modify\ndelete: farmTotalCPUs\n-\nadd: farmPriority\n"
+        f"farmPriority: 1\n\ndn: farmLocalJobID=666,{queue}\nobjectClass: farmJob\n"
+    )
+    publish(now=NOON + 3599)
+    assert not publish.is_exact()
+    publish(**later)
+    assert publish.is_exact()
+
+
+def test_a_refusal_after_an_edit_by_hand_is_mended_in_the_same_run(publish, directory):
+    publish()
+    directory.delete_tree(publish.dn("(farmQueueName=long)"))
+    publish(jobs=[sample_job("2", "held", "long")])
+    assert publish.is_exact()
+
+
+def test_one_refused_entry_spares_the_others_and_is_reported_each_time(publish, directory):
+    for _ in range(2):
+        with pytest.raises(RefusedError, match=r"1 change.*farmLocalJobID=é.*farmCPUs.*error 21"):
+            publish(jobs=[sample_job("1"), sample_job("é", cpus="060"), sample_job("3")])
+    assert sorted(by_name(directory.search(), "farmLocalJobID")) == ["1", "3"]
+
+
+@pytest.mark.parametrize("connection", SiteServer.WAYS)
+def test_a_sites_own_server(connection, site_server, configure):
+    server = site_server()
+    configure(server.ldap_settings(connection))
+    publish = Publisher(server)
+    publish()
+    publish(jobs=[sample_job("3")], verify_every=0)
+    assert publish.is_exact()
+
+
+def test_a_partial_read_deletes_nothing(site_server, configure):
+    server = site_server()
+    configure(server.ldap_settings())
+    publish = Publisher(server)
+    publish(jobs=[sample_job(str(n)) for n in range(20)])
+    server.stop()
+    server.printed = server.printed.replace("unlimited", "10")
+    # A rootdn knows no limits, so read as an ordinary user.
+    configure(f"ldap: {{url: '{server.start().url}'}}")
+    before = stamps(server)
+    with pytest.raises(DirectoryError, match="size limit"):
+        publish(jobs=[], verify_every=0)
+    assert stamps(server) == before
+
+
+def test_a_full_database_is_named_and_the_queues_are_in_it(site_server, configure):
+    server = site_server(max_size="1MB")
+    configure(server.ldap_settings())
+    with pytest.raises(DirectoryError, match="probably full"):
+        Publisher(server)(jobs=[sample_job(str(n), name="x" * 20_000) for n in range(100)])
+    assert server.one("(farmQueueName=short)")["farmTotalJobs"] == ["100"]
