@@ -36,6 +36,7 @@ _XML_ATTRIBUTE = re.compile(rf"<(Job_Id|{_PLAIN_NAMES})>([^<]*)</")
 _XML_RESOURCE = {group: re.compile(f"<({names})>([^<]*)<") for group, names in _RESOURCES.items()}
 
 _HEADING = "Job Id: "
+_OWNER = "\n    Job_Owner = "
 _ENVIRONMENT = "\n    Variable_List = "
 # The server adds this variable after the owner's.
 _LAST_VARIABLE = "PBS_O_HOST="
@@ -44,12 +45,14 @@ _AFTER_ENVIRONMENT = re.compile(
 )
 # The lines that open every record. They come before any in which an owner can put a newline.
 _OPENING = re.compile(
-    r"Job Id: .*(?:\n\t.*|\n    (?:Job_Name|Job_Owner|resources_used\.\S+|job_state) = .*)*"
-    r"\n    queue = .*"
+    r".*(?:\n\t.*|\n    (?:Job_Name|Job_Owner|resources_used\.\S+|job_state) = .*)*"
+    r"(?P<queue>\n    queue = .*)?"
 )
 # qstat wraps a value within this many characters, counting raw newlines like any others. The
 # opening of a real record is longer, so no value can hold one in a single piece.
 _WRAP_COLUMNS = 79
+# qstat leaves commas, escapes and the spelling of control characters out of its count.
+_UNCOUNTED = re.compile(r"[,\\]|\^.")
 
 
 class JobRecords(NamedTuple):
@@ -103,15 +106,15 @@ def _text_records(command: Command, paragraphs: Iterable[str]) -> Iterator[tuple
 
 def _judge_start(text: str, wrapped: bool) -> tuple[bool, bool]:
     """Whether a paragraph starts a record, and whether to believe that record."""
-    if not text.startswith(_HEADING):
-        # A record whose heading is damaged is reported, not merged into the one before.
-        return not wrapped and "\n    Job_Owner = " in text, False
+    # A record whose heading is damaged is reported, not merged into the one before.
+    has_heading = text.startswith(_HEADING)
     if not wrapped:
-        return True, True
-    if opening := _OPENING.match(text):
-        is_real = max(map(len, f"\n\n{opening[0]}".split(WRAP))) > _WRAP_COLUMNS
-        return is_real, is_real
-    return True, False
+        return has_heading or _OWNER in text, has_heading
+    opening = _OPENING.match(text)
+    if not opening or not (has_heading or _OWNER in opening[0]):
+        return False, False
+    unbroken = _UNCOUNTED.sub("", f"\n\n{opening[0]}").split(WRAP)
+    return max(map(len, unbroken)) > _WRAP_COLUMNS, has_heading and bool(opening["queue"])
 
 
 def _leaves_environment_open(text: str, was_open: bool) -> bool:

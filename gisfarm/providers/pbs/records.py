@@ -71,7 +71,9 @@ def read_server(command: Command) -> tuple[str, Attributes]:
 
 def read_queues(command: Command) -> Records:
     """From `qstat -Qf`."""
-    return _text_records(command, split_output(command, "Queue"), "Queue: ", "queue_type|total_jobs")
+    return _text_records(
+        command, split_output(command, "Queue"), "Queue: ", "queue_type|total_jobs"
+    )
 
 
 def read_nodes(command: Command) -> Records:

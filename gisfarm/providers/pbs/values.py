@@ -71,7 +71,8 @@ def parse_megabytes(text: str | None, word_bytes: int = PRO_WORD_BYTES) -> int |
 
 def count_slots(ranges: str) -> int:
     """How many slots a list such as `0-2,7` names."""
-    return sum(int(last or first) - int(first) + 1 for first, last in _SLOT_RANGE.findall(ranges))
+    matches = filter(None, map(_SLOT_RANGE.fullmatch, ranges.split(",")))
+    return sum(int(match[2] or match[1]) - int(match[1]) + 1 for match in matches)
 
 
 def parse_exec_host(text: str | None) -> dict[str, int]:

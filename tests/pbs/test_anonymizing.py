@@ -1,0 +1,67 @@
+import re
+
+import pytest
+
+from gisfarm.providers.base import Aliases
+from tests.pbs.servers import WIDE, Server, recorded, site
+from tests.pbs.test_recordings import DIALECTS
+from tests.pbs.test_windows import FILES
+
+PRIVATE = (
+    r"alice|bob|carol|dave|grid_pool|physics|\bbio\b|example|pbsa|\btq\b|\bna\d|\bt\d\b|/home"
+    r"|run_plain|odd_vars|PBS_O_|ticket|noisy|New Year"
+)
+
+
+def anonymized(server, finished_since=None):
+    """The same server, answering what it was asked with names replaced."""
+    original = server.collect(finished_since)
+    provider, aliases = server.provider(), Aliases()
+    for line in dict.fromkeys(server.calls):
+        answer = server.answers[line]
+        if isinstance(answer, str) or not answer.exit_code:
+            output = answer if isinstance(answer, str) else answer.stdout
+            server.answers[line] = provider.anonymize(tuple(line.split()), output, aliases)
+            assert not re.findall(PRIVATE, server.answers[line])
+    for path, text in server.files.items():
+        server.files[path] = provider.anonymize(("cat", "--", path), text, aliases)
+        assert not re.findall(PRIVATE, server.files[path])
+    return original, server.collect(finished_since)
+
+
+def impersonal(farm):
+    return (
+        [
+            (q.name, q.status, q.run_windows, q.max_total_jobs, q.max_wall_seconds)
+            for q in farm.queues
+        ],
+        [(farm.capacity(q), farm.job_counts(q), len(q.access)) for q in farm.queues],
+        [(j.state, j.cpus, j.start_time, j.pending_reason, len(j.hosts)) for j in farm.jobs],
+        [finished[1:] for finished in farm.finished_jobs],
+        farm.problems,
+    )
+
+
+@pytest.mark.parametrize("finished_since", [None, 0])
+@pytest.mark.parametrize(("recording", "answers"), DIALECTS.values(), ids=DIALECTS)
+def test_a_recording_names_nobody_and_replays_the_same(recording, answers, finished_since):
+    files = {f"/var/spool/pbs/sched_priv/{name}": text for name, text in FILES.items()}
+    files["/etc/pbs.conf"] = "PBS_SERVER=pbsa\nPBS_HOME=/var/spool/pbs\n"
+    original, replayed = anonymized(Server(recording, answers, files), finished_since)
+    assert impersonal(replayed) == impersonal(original)
+    assert {host for job in replayed.jobs for host in job.hosts} <= {n.name for n in replayed.nodes}
+
+
+def test_hidden_jobs_are_still_seen_to_be_hidden():
+    server = Server("openpbs", {WIDE: recorded("openpbs/query_other_jobs_false/qstat_ft.txt")})
+    assert not anonymized(server)[1].sees_all_jobs
+
+
+def test_node_selection_survives():
+    nodes = {"na1": {"resources_available__owner": "bob,alice"}, "na2": {"resv": "R1.pbsa"}}
+    _, replayed = anonymized(site({"a": {"default_chunk__owner": "alice"}, "R1": {}}, nodes))
+    assert [q.node_names for q in replayed.queues] == [(node.name,) for node in replayed.nodes]
+
+
+def test_unreadable_output_is_refused():
+    assert Server("openpbs").provider().anonymize(("qstat", "-f"), "alice", Aliases()) is None
