@@ -9,6 +9,9 @@ from typing import NamedTuple, Optional, Union
 
 Value = Union[str, int, float]
 
+MAX_ID_BYTES = 400
+MAX_NAME_BYTES = 128
+
 # `gisfarm run` sends each of these with Min, Avg and Max appended, over the run so far.
 SUMMARISED = {"Memory": "MB", "Load": "cores", "CPUUser": "%", "Network": "kB/s"}
 STATISTICS = ("Min", "Avg", "Max")
@@ -35,7 +38,7 @@ STANDARD = {
         Key("GridJobID", "SyncGridJobId", personal=True),
         Key("JobExitCode", unit=""),
         Key("JobExitReason"),
-        Key("Job-Summary Info"),
+        Key("Job-Summary Info", personal=True),
         Key("SiteName", "SyncSite"),
         Key("LFN", personal=True),
         Key("Status", "StatusValue"),
@@ -78,6 +81,10 @@ _NUMBER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]
 _LABEL = re.compile(r"(?:[Vv]ersion|VERSION|Id|ID|[_ -]id)$")
 # Beyond this a number measures nothing, and sums of such numbers overflow.
 _LARGEST = 1e100
+
+
+def is_name(text: str, max_bytes: int) -> bool:
+    return text.isprintable() and 0 < len(text.encode()) <= max_bytes
 
 
 def folded(name: str) -> str:

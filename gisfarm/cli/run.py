@@ -1,0 +1,77 @@
+"""`gisfarm run`: run a command and report on it from inside the job."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from typing import TYPE_CHECKING
+
+from gisfarm.cli._reporting import NO_DESTINATION, add_job_arguments
+from gisfarm.errors import GisfarmError, UsageError
+
+if TYPE_CHECKING:
+    from gisfarm.monitor.watching import Plan
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_job_arguments(parser)
+    parser.add_argument(
+        "command",
+        nargs=argparse.REMAINDER,
+        metavar="-- COMMAND",
+        help="the command and its arguments; it runs even if it cannot be monitored",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from gisfarm.monitor.processes import warn
+    from gisfarm.monitor.supervising import run_monitored, run_unmonitored
+
+    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not command:
+        raise UsageError("no command to run", remedy="gisfarm run -- COMMAND [ARGUMENT ...]")
+    try:
+        plan = _plan(args)
+    except Exception as error:  # Not even a fault of ours may cost the user the job.
+        warn(f"running without a monitor: {error}")
+        run_unmonitored(command)
+    run_monitored(command, plan)
+
+
+def _plan(args: argparse.Namespace) -> Plan:
+    from gisfarm.config.loading import load_settings
+    from gisfarm.config.settings import Settings
+    from gisfarm.monitor.batch import batch_job
+    from gisfarm.monitor.processes import warn
+    from gisfarm.monitor.reporting import DESTINATION_VARIABLE, Reporter
+    from gisfarm.monitor.watching import Plan
+
+    try:
+        settings = load_settings(args.config)
+    except GisfarmError as error:
+        if not (args.to or os.environ.get(DESTINATION_VARIABLE)):
+            raise
+        warn(f"monitoring with default settings: {error}")
+        settings = Settings()
+    batch = batch_job(os.environ)
+    job = args.job or _inherited_job_id(batch.suffix if batch else "")
+    reporter = Reporter(args.task, job, to=args.to, settings=settings)
+    if not reporter.to:
+        raise UsageError(NO_DESTINATION)
+    values = {}
+    if batch:
+        values = {"BatchSystem": batch.system, "LocalJobID": batch.local_id}
+        if cluster := settings.monitor.cluster or batch.cluster:
+            values["BatchCluster"] = cluster
+    return Plan(reporter, settings.monitor.interval, values)
+
+
+def _inherited_job_id(suffix: str) -> str | None:
+    from gisfarm.monitor.channel import FILE_VARIABLE
+    from gisfarm.monitor.reporting import JOB_VARIABLE
+
+    if not (job := os.environ.get(JOB_VARIABLE)):
+        return None
+    # Below another monitor the id is taken, and two monitors' figures would overwrite each other.
+    is_taken = os.environ.get(FILE_VARIABLE, "") not in ("", os.devnull)
+    return f"{job}+{os.urandom(4).hex()}" if is_taken else job + suffix

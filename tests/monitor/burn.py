@@ -1,0 +1,25 @@
+"""Holds MEGABYTES, and uses SECONDS of CPU in a child that ends and again in an orphan."""
+
+import os
+import sys
+import time
+
+
+def burn(seconds):
+    while time.process_time() < seconds:
+        sum(range(20_000))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    megabytes, seconds = int(sys.argv[1]), float(sys.argv[2])
+    ended, held = os.pipe()
+    if not os.fork():
+        os.fork()
+        burn(seconds)
+    os.close(held)
+    # Neither burner waits for the other, so the second is left to whoever adopts it.
+    os.read(ended, 1)
+    os.wait()
+    ballast = b"x" * (megabytes << 20)
+    time.sleep(float(sys.argv[3]))
