@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Optional
+from typing import Annotated, Literal, Optional
 
 from gisfarm.config.ldap import Credentials, Url, is_loopback, parse_dn
 from gisfarm.config.values import REQUIRED, Kind, Megabytes, Name, Port, parse_name, setting
@@ -77,7 +77,9 @@ class _SiteAddress:
 @dataclass(frozen=True)
 class ReplicaSettings(Credentials, _SiteAddress):
     jobs: bool = setting(False, "Follow the site's jobs too.")
-    glue: bool = setting(False, "Follow the site's GLUE trees too.")
+    glue: tuple[Literal["glue2", "glue1"], ...] = setting(
+        (), "The site's GLUE trees to follow too.", example="[glue2]"
+    )
 
 
 @dataclass(frozen=True)

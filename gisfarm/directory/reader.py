@@ -105,7 +105,9 @@ class Reader:
         with_descriptions: bool = False,
     ) -> list[PublishedJob]:
         """Jobs in the order that they were published in, which is steady enough for pages."""
-        attributes = [one for one in _ATTRIBUTES["farmJob"] if with_descriptions or one != "farmJDL"]
+        attributes = [
+            one for one in _ATTRIBUTES["farmJob"] if with_descriptions or one != "farmJDL"
+        ]
         most = None if limit is None else offset + limit
 
         def read(target: Target) -> list[PublishedJob]:

@@ -109,7 +109,9 @@ class Place(NamedTuple):
 def place_of(dn: str) -> Place:
     # The name nearest to the top counts, so that an entry cannot pose as another site's.
     names = dict(parse_dn(dn))
-    return Place(*(names.get(f"farm{name}", "") for name in ("sitename", "jobmanagerid", "queuename")))
+    return Place(
+        *(names.get(f"farm{name}", "") for name in ("sitename", "jobmanagerid", "queuename"))
+    )
 
 
 @functools.lru_cache(maxsize=4096)

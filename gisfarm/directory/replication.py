@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gisfarm.config.directory import DirectorySettings, ReplicaSettings
-from gisfarm.directory.databases import data_database, site_dn
+from gisfarm.directory.databases import GLUE, GRID, data_database, site_dn
 from gisfarm.directory.directives import Database, quoted
+from gisfarm.directory.installation import GLUE_REMEDY
 from gisfarm.directory.target import Target, target_at
 from gisfarm.directory.tools import tls_options
 from gisfarm.errors import ConfigError
+from gisfarm.ldif import Entry
+from gisfarm.schemas.glue.names import id_part
 
 # Each database takes one of a process's 1,024 thread keys, and slapd numbers them up to 999.
 MAX_DATABASES = 900
@@ -19,12 +22,16 @@ MAX_DATABASES = 900
 _RETRY = "1 10 5 +"
 _NETWORK_TIMEOUT_SECONDS = 3
 _ANSWER_TIMEOUT_SECONDS = 10
+# Where a top-level BDII keeps each site, which is where `glue.level: top` publishes it.
+_GLUE_SITES = {
+    "glue2": ("GLUE2DomainID", Entry(f"GLUE2GroupID=grid,{GLUE}", {"objectClass": ["GLUE2Group"]})),
+    "glue1": ("Mds-Vo-name", Entry(f"Mds-Vo-name=local,{GRID}", {"objectClass": ["Mds"]})),
+}
 
 
 class Branch(NamedTuple):
-    """A part of a site's directory, and where it goes in the index."""
+    """A part of a site's directory, which has the same DN in the index."""
 
-    source: str
     suffix: str
     filter: str
 
@@ -32,6 +39,10 @@ class Branch(NamedTuple):
 def replica_databases(
     settings: DirectorySettings, admin: str, *, with_glue: bool
 ) -> list[Database]:
+    if not with_glue and glue_parents(settings):
+        raise ConfigError(
+            "GLUE trees cannot be replicated without their schema", remedy=GLUE_REMEDY
+        )
     branches = [(one, branch) for one in settings.replicate for branch in _branches(one)]
     if len(branches) > MAX_DATABASES:
         raise ConfigError(
@@ -48,6 +59,12 @@ def replica_databases(
     return databases
 
 
+def glue_parents(settings: DirectorySettings) -> list[Entry]:
+    """The entries that the sites' GLUE trees hang from."""
+    wanted = {schema for replica in settings.replicate for schema in replica.glue}
+    return [parent for schema, (_, parent) in _GLUE_SITES.items() if schema in wanted]
+
+
 def source_target(replica: ReplicaSettings) -> Target:
     return target_at(replica.url, replica, _NETWORK_TIMEOUT_SECONDS)
 
@@ -55,13 +72,17 @@ def source_target(replica: ReplicaSettings) -> Target:
 def _branches(replica: ReplicaSettings) -> Iterator[Branch]:
     classes = ["farmSite", "farmJobManager", "farmQueue", *(["farmJob"] if replica.jobs else [])]
     wanted = "".join(f"(objectClass={name})" for name in classes)
-    yield Branch(site_dn(replica.site), site_dn(replica.site), f"(|{wanted})")
+    yield Branch(site_dn(replica.site), f"(|{wanted})")
+    for schema in dict.fromkeys(replica.glue):
+        naming, parent = _GLUE_SITES[schema]
+        jobs = "(objectClass=*)" if replica.jobs else "(!(objectClass=GLUE2Activity))"
+        yield Branch(f"{naming}={id_part(replica.site)},{parent.dn}", jobs)
 
 
 def _syncrepl_options(replica: ReplicaSettings, branch: Branch) -> Iterator[str]:
     target = source_target(replica)
     yield f"provider={target.url}"
-    yield f"searchbase={quoted(branch.source)}"
+    yield f"searchbase={quoted(branch.suffix)}"
     yield f"filter={quoted(branch.filter)}"
     yield f"type=refreshAndPersist retry={quoted(_RETRY)} keepalive=30:3:10"
     yield f"network-timeout={_NETWORK_TIMEOUT_SECONDS} timeout={_ANSWER_TIMEOUT_SECONDS}"

@@ -36,12 +36,14 @@ class _EndedError(Exception):
 
 def escape_filter_value(value: str) -> str:
     """Make any text stand for itself in a filter (RFC 4515)."""
-    escaped = re.sub(rb"[^\w./-]", lambda byte: b"\\%02x" % byte[0][0], value.encode(errors="replace"))
+    escaped = re.sub(
+        rb"[^\w./-]", lambda byte: b"\\%02x" % byte[0][0], value.encode(errors="replace")
+    )
     return escaped.decode()
 
 
 def search(target: Target, wanted: Search) -> Iterator[Entry]:
-    """Yield the entries; none if the base is missing. An incomplete answer raises DirectoryError."""
+    """The entries; none if the base is missing. An incomplete answer raises DirectoryError."""
     if wanted.limit == 0:
         return
     tool = tools.find_tool("ldapsearch")

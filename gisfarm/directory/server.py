@@ -21,8 +21,10 @@ from gisfarm.directory.failures import refusal
 from gisfarm.directory.installation import find_slapd
 from gisfarm.directory.instance import Instance, Launch
 from gisfarm.directory.private_config import PrivateConfig, private_config
+from gisfarm.directory.replication import glue_parents
 from gisfarm.directory.target import private_target
 from gisfarm.errors import UsageError
+from gisfarm.ldif import Entry
 from gisfarm.state import locked, private_folder, replacing, state_errors
 
 _LOCK_SECONDS = 180
@@ -65,7 +67,7 @@ def start(
         )
         if pid and last and last.digest == config.digest:
             instance.record(launch)
-            _add_suffixes(settings, has_glue)
+            _add_top_entries(settings, wanted, has_glue)
             return Started("already running", config.urls, has_glue)
 
         # Everything that can be checked is, before a working server is stopped.
@@ -80,7 +82,7 @@ def start(
         was_emptied = _drop_unusable_databases(instance, last, launch)
         instance.record(launch)
         process.launch(instance, slapd, draft.replace(draft.with_suffix("")), config.urls)
-        _add_suffixes(settings, has_glue)
+        _add_top_entries(settings, wanted, has_glue)
         return Started("restarted" if pid else "started", config.urls, has_glue, was_emptied)
 
 
@@ -160,10 +162,12 @@ def _drop_unusable_databases(instance: Instance, last: Launch | None, launch: La
     return was_emptied
 
 
-def _add_suffixes(settings: Settings, has_glue: bool) -> None:
+def _add_top_entries(settings: Settings, wanted: DirectorySettings, has_glue: bool) -> None:
+    suffixes = [GRID, GLUE] if has_glue else [GRID]
+    entries = [Entry(suffix, {"objectClass": ["organization"]}) for suffix in suffixes]
     target = private_target(settings)
     with connect(target) as connection:
-        for suffix in [GRID, GLUE] if has_glue else [GRID]:
-            connection.add(suffix, "organization", {"o": suffix[2:]})  # type: ignore[no-untyped-call]
+        for dn, attributes in [*entries, *glue_parents(wanted)]:
+            connection.add(dn, attributes=attributes)  # type: ignore[no-untyped-call]
             if connection.result["result"] not in (0, _ALREADY_EXISTS):
                 raise refusal(target, connection.result["result"], connection.result["message"])

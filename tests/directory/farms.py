@@ -23,7 +23,10 @@ def site_entries(site, age=0):
     top = child("o=grid", "farmSite", "farmSiteName", site)
     times = {"farmCollectedAt": stamp(-age), "farmValidUntil": stamp(3600 - age)}
     name = "ce/jobmanager-slurm"
-    return [top, child(top.dn, "farmJobManager", "farmJobManagerID", name, farmHealth="ok", **times)]
+    return [
+        top,
+        child(top.dn, "farmJobManager", "farmJobManagerID", name, farmHealth="ok", **times),
+    ]
 
 
 def queue_entry(jobmanager, name, **attributes):
@@ -62,7 +65,9 @@ def farm(site="north", age=0):
     grid = {"farmGridUser": ALICE, "farmGridJobID": "gsiftp://ce/1", "farmJDL": "[\nx = 1;\n]"}
     jobs = [
         job_entry(short, "9", farmJobName="fit", farmCPUs=12, farmExecHost=["n1", "n2"], **grid),
-        job_entry(short, "10", "idle", farmPendingReason="Priority", farmJobQueue=["long", "short"]),
+        job_entry(
+            short, "10", "idle", farmPendingReason="Priority", farmJobQueue=["long", "short"]
+        ),
         job_entry(short, "7_[1,3]", "idle", farmPendingReason="Priority", farmLocalUser="bob"),
         job_entry(long, "11", "held", farmPendingReason="Dependency", farmJobName="refit (2)*"),
     ]

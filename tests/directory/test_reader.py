@@ -45,10 +45,18 @@ def test_queues_come_with_their_site_and_jobmanager(admin):
     listing = admin.listing("north")
     long, short = listing.queues
     assert listing.jobmanagers == [short.jobmanager] == admin.jobmanagers("north")
-    assert (short.site, short.jobmanager.id, short.name) == ("north", "ce/jobmanager-slurm", "short")
+    assert (short.site, short.jobmanager.id, short.name) == (
+        "north",
+        "ce/jobmanager-slurm",
+        "short",
+    )
     assert (short.status, short.jobmanager.health, short.free_cpus) == ("production", "ok", 4)
     assert (short.max_wall_seconds, long.max_wall_seconds) == (3600, None)
-    assert (short.is_restricted, long.is_restricted, long.authorized_vos) == (False, True, ("kelp",))
+    assert (short.is_restricted, long.is_restricted, long.authorized_vos) == (
+        False,
+        True,
+        ("kelp",),
+    )
 
 
 def test_expired_data_is_unknown_although_its_publisher_never_said_so(admin):
