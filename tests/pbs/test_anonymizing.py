@@ -6,6 +6,7 @@ from gisfarm.providers.base import Aliases
 from tests.pbs.servers import WIDE, Server, recorded, site
 from tests.pbs.test_recordings import DIALECTS
 from tests.pbs.test_windows import FILES
+from tests.support.command import gisfarm
 
 PRIVATE = (
     r"alice|bob|carol|dave|grid_pool|physics|\bbio\b|example|pbsa|\btq\b|\bna\d|\bt\d\b|/home"
@@ -65,3 +66,13 @@ def test_node_selection_survives():
 
 def test_unreadable_output_is_refused():
     assert Server("openpbs").provider().anonymize(("qstat", "-f"), "alice", Aliases()) is None
+
+
+@pytest.mark.parametrize("flags", [(), ("--anonymize",)])
+@pytest.mark.parametrize(("recording", "jobs"), [("openpbs", 26), ("torque", 17)])
+def test_a_capture_replays(standins, tmp_path, recording, jobs, flags):
+    standins(recording)
+    gisfarm("capture", "--provider", "pbs", *flags, tmp_path / "capture")
+    ldif = gisfarm("ldif", "--replay", tmp_path / "capture").stdout
+    assert ldif.count("\nfarmLocalJobID: ") == jobs
+    assert ("alice" in ldif) == (not flags)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -103,20 +104,22 @@ class PbsClient:
             # The history holds the unfinished jobs too, so one listing serves for both.
             with suppress(CollectionError):
                 return self._first_accepted(_PRO_JOBS_AND_HISTORY, finished_since)
-        return self._first_accepted(_PRO_JOBS, finished_since)
+        # A recording may hold only the history.
+        return self._first_accepted(_PRO_JOBS + _PRO_JOBS_AND_HISTORY, finished_since)
 
     def _first_accepted(
-        self, forms: tuple[tuple[str, ...], tuple[str, ...]], finished_since: int | None
+        self, forms: Sequence[Sequence[str]], finished_since: int | None
     ) -> JobListing:
-        preferred, plain = forms
-        command = self._runner.start(preferred, _IN_UTC)
-        try:
-            return JobListing(command, torque=self.is_torque, finished_since=finished_since)
-        except CollectionError:
-            if command.exit_code not in _REFUSED:
-                raise
-        command = self._runner.start(plain, _IN_UTC)
-        return JobListing(command, torque=self.is_torque, finished_since=finished_since)
+        refusals = []
+        for argv in forms:
+            command = self._runner.start(argv, _IN_UTC)
+            try:
+                return JobListing(command, torque=self.is_torque, finished_since=finished_since)
+            except CollectionError as error:
+                if command.exit_code not in _REFUSED:
+                    raise
+                refusals.append(error)
+        raise refusals[0]
 
 
 def _nodes_from(command: Command) -> Records:

@@ -92,7 +92,8 @@ def _text_records(command: Command, paragraphs: Iterable[str]) -> Iterator[tuple
             continue
         if not record and not text.startswith(_HEADING):
             raise command.failure(CUT_OFF)
-        wrapped = wrapped or WRAP in text
+        # A search for one character is many times faster, and wide text seldom has a tab.
+        wrapped = wrapped or ("\t" in text and WRAP in text)
         opens, is_sound = (False, False) if in_environment else _judge_start(text, wrapped)
         if opens or not record:
             if record:
@@ -129,9 +130,13 @@ def _parse(paragraphs: list[str], trusted: bool) -> tuple[str, Attributes]:
     start = text.find(_ENVIRONMENT)
     if start >= 0:
         end = max(start + 1, text.rfind(_LAST_VARIABLE, start))
-        # Torque marks a newline in a variable with a backslash.
-        text = text[: start + 1] + "-" + text[end:].replace(WRAP, "").replace("\\\n", "")
-    text = text.replace(WRAP, "")
+        tail = text[end:]
+        if "\\" in tail:
+            # Torque has variables after that one, and marks their newlines with a backslash.
+            tail = tail.replace(WRAP, "").replace("\\\n", "")
+        text = f"{text[:start]}\n-{tail}"
+    if "\t" in text:
+        text = text.replace(WRAP, "")
     job_id = text.partition("\n")[0][len(_HEADING) :].strip()
     # The first of a name wins: identity, state and queue come before any free text.
     return job_id, dict(reversed(_TEXT_ATTRIBUTE.findall(text))) if trusted else {}

@@ -15,7 +15,7 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _DURATION = re.compile(r"(?:(?:(?:(\d{1,9}):)?(\d{1,12}):)?(\d{1,12}):)?(\d{1,15})(?:\.\d*)?")
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([kmgtp]?)([bw]?)")
 _DATE = re.compile(r"\w{3} (\w{3}) +(\d\d?) (\d\d):(\d\d):(\d\d) (\d{4})")
-_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _YEAR_10000 = 253_402_300_800
 _SLOT_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
 
@@ -53,12 +53,19 @@ def parse_instant(text: str | None) -> int | None:
     if not (match := _DATE.fullmatch(text or "")):
         seconds = parse_integer(text)
         return seconds if seconds and 0 < seconds < _YEAR_10000 else None
-    day, hour, minute, second, year = map(int, match.groups()[1:])
+    month, day, hour, minute, second, year = match.groups()
+    start = _start_of_hour(year, month, day, hour)
+    return None if start is None else start + int(minute) * 60 + int(second)
+
+
+@lru_cache(maxsize=4096)
+def _start_of_hour(year: str, month: str, day: str, hour: str) -> int | None:
     try:
-        month = _MONTHS.index(match[1]) // 3 + 1
-        return int(datetime(year, month, day, hour, minute, second, 0, timezone.utc).timestamp())
+        number = _MONTHS.index(month) + 1
+        start = datetime(int(year), number, int(day), int(hour), tzinfo=timezone.utc)
     except ValueError:
         return None
+    return int(start.timestamp())
 
 
 def parse_megabytes(text: str | None, word_bytes: int = PRO_WORD_BYTES) -> int | None:
