@@ -6,7 +6,9 @@ import argparse
 import json
 import sys
 import time
-from datetime import datetime, tzinfo
+from dataclasses import replace
+from datetime import datetime
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Callable, TypeVar
 
@@ -14,7 +16,7 @@ from gisfarm.cli._progress import progress
 from gisfarm.config import load_settings
 from gisfarm.config.settings import Settings
 from gisfarm.config.values import parse_duration, parse_name
-from gisfarm.errors import EXIT_FAILED, EXIT_OK, UsageError
+from gisfarm.errors import EXIT_FAILED, EXIT_OK, GisfarmError, UsageError
 from gisfarm.history import queries, summary
 from gisfarm.history.output import writing
 from gisfarm.history.record import OUTCOMES
@@ -28,6 +30,7 @@ _Value = TypeVar("_Value")
 
 FORMATS = ("ccjl", "clustercockpit", "json", "csv", "swf")
 _MAX_COMPLAINTS = 1000
+_ASKING_SECONDS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -139,10 +142,12 @@ def _import(args: argparse.Namespace, settings: Settings) -> int:
         if complaints <= _MAX_COMPLAINTS:
             _warn(message)
 
-    zone: tzinfo | None = args.timezone
+    ask = cache(partial(_ask_cluster_name, settings))
     retention = settings.history.retention
     with open_history(settings, create=True) as history, progress() as report:
-        origin = Origin(settings, queries.published_clusters(history), args.cluster, zone)
+        origin = Origin(
+            settings, queries.published_clusters(history), ask, args.cluster, args.timezone
+        )
         finder = Finder(origin, complain, report)
         jobs = (job for path in args.files for job in finder.jobs_in(path))
         tally = import_jobs(history, jobs, int(time.time()) - retention if retention else 0)
@@ -153,6 +158,18 @@ def _import(args: argparse.Namespace, settings: Settings) -> int:
         )
         _warn(f"not everything was imported: {_counted(complaints, 'problem')}{shown}")
     return EXIT_FAILED if complaints else EXIT_OK
+
+
+def _ask_cluster_name(settings: Settings, lrms_type: str) -> str | None:
+    """The name that `publish` will use, for a log that is imported before its first run."""
+    from gisfarm.cycle.detection import choose_jobmanagers
+
+    try:
+        found = choose_jobmanagers(settings, lrms_type)[0]
+        hurried = replace(found, settings=replace(found.settings, timeout=_ASKING_SECONDS))
+        return hurried.collect(hurried.new_runner(), None).cluster_name
+    except GisfarmError:
+        return None
 
 
 def _describe_import(tally: ImportTally) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import tzinfo
 from pathlib import Path
 
@@ -12,24 +13,21 @@ from gisfarm.errors import InputError
 from gisfarm.model.windows import time_zone
 
 
+@dataclass(frozen=True)
 class Origin:
-    """Defaults are chosen so that the site's own logs meet what `publish` has recorded."""
+    """Defaults are chosen so that the site's own logs meet what `publish` records."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        published: Mapping[str, str],
-        cluster: str | None = None,
-        zone: tzinfo | None = None,
-    ) -> None:
-        self.settings = settings
-        self._published = published
-        self._cluster = cluster
-        self._zone = zone
+    settings: Settings
+    # The type of batch system of each cluster that has been published.
+    published: Mapping[str, str]
+    # What the batch system of a type calls its cluster, if one answers here.
+    ask_cluster_name: Callable[[str], str | None]
+    chosen_cluster: str | None = None
+    chosen_zone: tzinfo | None = None
 
     def named(self, name: str) -> str:
         """The cluster of a format that names it just as the history does."""
-        return self._cluster or name
+        return self.chosen_cluster or name
 
     def cluster_of_trace(self, path: Path) -> str:
         """A trace numbers its jobs from 1, so it is a cluster of its own."""
@@ -37,27 +35,29 @@ class Origin:
 
     def cluster_of_log(self, path: Path, lrms_type: str | None, own_name: str | None) -> str:
         """The cluster of a batch system's log, which may hold that system's own name for it."""
-        if self._cluster or (own_name and own_name in self._published):
-            return self.named(own_name or "")
-        renamed = {one.cluster for one in self._jobmanagers(lrms_type) if one.cluster}
-        if own_name and not renamed:
+        if self.chosen_cluster:
+            return self.chosen_cluster
+        jobmanagers = self._jobmanagers(lrms_type)
+        if len(jobmanagers) == 1 and jobmanagers[0].cluster:
+            return jobmanagers[0].cluster
+        renamed = {one.cluster for one in jobmanagers if one.cluster}
+        published = {name for name, kind in self.published.items() if lrms_type in (None, kind)}
+        if own_name and (own_name in published or not renamed):
             return own_name
-        seen = {name for name, kind in self._published.items() if lrms_type in (None, kind)}
-        candidates = (
-            renamed if len(self._jobmanagers(lrms_type)) == 1 and renamed else renamed | seen
-        )
+        candidates = sorted(renamed | published)
         if len(candidates) > 1:
             raise InputError(
-                f"{path}: its jobs could be of {' or '.join(sorted(candidates))}; "
-                "say which with --cluster"
+                f"{path}: its jobs could be of {' or '.join(candidates)}; say which with --cluster"
             )
-        return next(iter(candidates), self.settings.host_name)
+        if candidates:
+            return candidates[0]
+        return (lrms_type and self.ask_cluster_name(lrms_type)) or self.settings.host_name
 
     def zone(self, lrms_type: str) -> tzinfo | None:
         """None is this machine's zone."""
         zones = {one.timezone for one in self._jobmanagers(lrms_type)}
         configured = zones.pop() if len(zones) == 1 else None
-        return self._zone or (time_zone(configured) if configured else None)
+        return self.chosen_zone or (time_zone(configured) if configured else None)
 
     def _jobmanagers(self, lrms_type: str | None) -> list[JobManagerSettings]:
         return [

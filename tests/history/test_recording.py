@@ -1,0 +1,113 @@
+from dataclasses import replace
+
+import pytest
+
+from gisfarm.config import load_settings
+from gisfarm.errors import StateError
+from gisfarm.history.checkup import check_history
+from gisfarm.history.record import JobRecord
+from gisfarm.history.recording import record_ended_jobs
+from gisfarm.history.store import history_path
+from gisfarm.model import FinishedJob, GridIdentity, Problem
+from gisfarm.model.changes import JobChanges
+from tests.history.helpers import has, store, stored
+from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
+
+RUNNING = sample_job("5", "running", cpus=2, start_time=NOON - 500, wall_seconds=400, hosts=("n1",))
+DONE = FinishedJob(RUNNING._replace(wall_seconds=450), "completed", NOON - 50, 0)
+REMOVED = JobChanges(removed=[RUNNING])
+
+
+def record(changes=REMOVED, finished=(), now=NOON, failure=None, **farm):
+    farm = sample_farm(finished_jobs=tuple(finished), **farm)
+    snapshot = replace(sample_snapshot(farm), collected_at=now, failure=failure)
+    record_ended_jobs(load_settings(None), snapshot, changes)
+    return stored()
+
+
+def test_a_finished_job_has_its_outcome_and_keeps_its_grid_identity():
+    seen = RUNNING._replace(grid=GridIdentity("https://ce/1", "/CN=Ann", "cms"))
+    record(JobChanges(removed=[seen]), [DONE])
+    (job,) = record(JobChanges(), [DONE])
+    has(job, cluster="lab", local_id="5", outcome="completed", end_time=NOON - 50, exit_code=0)
+    has(job, core_seconds=900, queue="short", user="ann", grid_user="/CN=Ann", vo="cms")
+
+
+def test_a_vanished_job_is_unknown_and_is_charged_only_what_was_seen():
+    (job,) = record()
+    has(job, outcome="unknown", source="vanished", end_time=NOON, core_seconds=800)
+    assert record(now=NOON + 60) == [job]
+
+
+def test_after_a_long_gap_a_vanished_job_ends_at_its_limit():
+    (job,) = record(JobChanges(removed=[RUNNING._replace(time_limit_seconds=600)]), now=NOON + 9999)
+    assert job.end_time == NOON + 100
+
+
+def test_a_late_report_corrects_a_vanished_job():
+    record()
+    (job,) = record(JobChanges(), [DONE])
+    has(job, outcome="completed", source="batch", end_time=NOON - 50, wall_seconds=450)
+
+
+def test_a_log_that_knows_only_the_exit_status_does_not_hide_the_cause():
+    store(JobRecord("lab", "5", "accounting", RUNNING.submit_time, outcome="failed"))
+    assert record(finished=[DONE._replace(outcome="timeout")])[0].outcome == "timeout"
+
+
+def test_a_failed_or_partial_collection_ends_no_job():
+    assert record(finished=[DONE], failure=Problem("squeue failed")) == []
+    assert record(finished=[DONE], sees_all_jobs=False) == []
+
+
+@pytest.mark.parametrize(
+    ("lrms_type", "now", "ended"),
+    [
+        ("slurm", {"submit_time": NOON, "user": "bob"}, 1),
+        ("slurm", {"submit_time": NOON}, 0),
+        ("pbs", {"submit_time": NOON}, 1),
+        ("pbs", {}, 0),
+    ],
+    ids=["reused", "requeued by Slurm", "reused by the same user", "requeued by PBS"],
+)
+def test_a_reused_id_ends_a_job_and_a_requeue_does_not(lrms_type, now, ended):
+    changes = JobChanges(changed=[(RUNNING, sample_job("5", **now))])
+    assert len(record(changes, lrms_type=lrms_type)) == ended
+
+
+def test_a_job_that_was_requeued_and_finished_between_runs_is_not_unknown():
+    again = DONE._replace(job=DONE.job._replace(submit_time=NOON - 550))
+    assert [job.outcome for job in record(finished=[again])] == ["completed"]
+
+
+def test_an_earlier_run_does_not_explain_a_later_one():
+    earlier = FinishedJob(RUNNING._replace(submit_time=NOON - 900), "preempted", NOON - 600)
+    assert {job.outcome for job in record(finished=[earlier])} == {"preempted", "unknown"}
+
+
+def test_nothing_is_dropped_unless_retention_is_set(configure):
+    store(*(JobRecord("lab", str(age), "ccjl", end_time=NOON - age) for age in (86400, 86401)))
+    assert len(record(JobChanges())) == 2
+    configure("history: {retention: 1d}")
+    assert [job.local_id for job in record(JobChanges())] == ["86400"]
+
+
+def test_a_damaged_history_fails_the_hook_and_the_checkup():
+    record()
+    settings = load_settings(None)
+    path = history_path(settings)
+    data = path.read_bytes()
+    path.write_bytes(data[:4096] + b"\xff" * (len(data) - 4096))
+    with pytest.raises(StateError, match="damaged"):
+        record()
+    assert [finding.level for finding in check_history(settings)] == ["critical"]
+
+
+def test_the_checkup_warns_when_most_outcomes_are_unknown(state_dir):
+    settings = load_settings(None)
+    assert [finding.level for finding in check_history(settings)] == ["ok"]
+    assert not state_dir.exists()
+    record(JobChanges(removed=[sample_job(str(number)) for number in range(20)]))
+    count, warning = check_history(settings)
+    assert "20 finished jobs" in count.message
+    assert (warning.level, "20 of the last 20" in warning.message) == ("warning", True)
