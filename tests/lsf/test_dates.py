@@ -29,6 +29,13 @@ def test_the_year(text, now, expected):
     assert Calendar(utc(now), "UTC").instant(text) == utc(expected)
 
 
+def test_dates_that_share_a_minute_or_an_hour():
+    calendar = Calendar(utc("2026-12-01"), "UTC")
+    for clock in ("12:00:07", "12:00:59", "12:01", "12:02", "12:00:07"):
+        assert calendar.instant(f"Jul  1 {clock}") == utc(f"2026-07-01 {clock}")
+    assert calendar.instant("Jul  1 12:00:07 2020") == utc("2020-07-01 12:00:07")
+
+
 def test_summer_time():
     calendar = Calendar(utc("2026-12-01"), "Europe/Berlin")
     assert calendar.instant("Jul  1 12:00") == utc("2026-07-01 10:00")

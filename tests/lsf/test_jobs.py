@@ -21,6 +21,12 @@ def test_a_running_job():
     assert (job.start_time, job.wall_seconds) == (1798188882, 609)
 
 
+def test_a_run_limit_that_shares_its_line():
+    shared = " CPULIMIT   RUNLIMIT\n 30.0 min of wn1   120.0 min of wn1"
+    cluster = Cluster().replace(" RUNLIMIT                \n 120.0 min", shared)
+    assert cluster.jobs()["1"].time_limit_seconds == 7200
+
+
 @pytest.mark.parametrize("text", ["wn1:wn1:wn1:wn2", "3*wn1:wn2", "<3*wn1> <wn2>"])
 def test_hosts_are_listed_once_for_each_slot(text):
     assert hosts_and_slots(text) == (("wn1", "wn2"), 4)

@@ -110,6 +110,14 @@ def test_a_roll_that_is_cut_off_does_not_shrink_the_farm():
             assert "`bjobs" in str(error)
 
 
+def test_a_listing_and_a_roll_that_are_cut_alike_are_a_failure():
+    cluster = Cluster()
+    cluster.answers[LONG] = RULE.join(cluster.answers[LONG].split(RULE)[:8]) + "\n"
+    cluster.answers[ROLL] = "".join(cluster.answers[ROLL].splitlines(keepends=True)[:9])
+    with pytest.raises(CollectionError, match=f"`{LONG}` printed output that is cut off"):
+        cluster.collect()
+
+
 def without_last_job(cluster):
     cluster.answers[LONG] = cluster.answers[LONG].rpartition(RULE)[0] + "\n"
     return cluster

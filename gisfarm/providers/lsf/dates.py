@@ -12,6 +12,7 @@ _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct",
 _DATE = re.compile(
     r"(?:(\w{3}) )?(\w{3}) +(\d\d?) (\d\d):([0-5]\d)(?::([0-6]\d))?(?: (\d{4}))?(?: [ELX])?"
 )
+_SECONDS = {f"{second:02}": second for second in range(60)}
 _DAY_SECONDS = 86400
 # After this many years, dates fall on the same weekdays again.
 _CALENDAR_CYCLE_YEARS = 28
@@ -24,9 +25,14 @@ class Calendar:
         self.now = now
         self._zone = time_zone(zone)
         self._hours: dict[tuple[str, ...], int] = {}
+        self._minutes: dict[str, int] = {}
 
     def instant(self, text: str) -> int:
         """From `[Thu ]Dec 31 23:50[:07][ 2026]`. Raises ValueError."""
+        # A run reads 200,000 dates, and most share their minute with an earlier one.
+        minute, _, second = text.rpartition(":")
+        if minute in self._minutes and second in _SECONDS:
+            return self._minutes[minute] + _SECONDS[second]
         date = _DATE.fullmatch(text)
         if not date:
             raise ValueError("not a date")
@@ -34,7 +40,10 @@ class Calendar:
         hour = self._hours.get(key)
         if hour is None:
             hour = self._hours[key] = self._start_of_hour(*key)
-        return hour + int(date[5]) * 60 + int(date[6] or 0)
+        start_of_minute = hour + int(date[5]) * 60
+        if second == date[6]:
+            self._minutes[minute] = start_of_minute
+        return start_of_minute + int(date[6] or 0)
 
     def text(self, instant: int) -> str:
         """The fullest form that `instant` reads."""

@@ -37,7 +37,7 @@ _ENDED = re.compile(rf"{_EVENT}(?:Done successfully|Exited|Completed <)(.*)")
 _EXIT_CODE = re.compile(r" (?:with exit code (\d{1,9})|by signal (\d{1,3}))")
 _CPU_TIME = re.compile(r"CPU time used is (\d{1,12})")
 _TERMINATION = re.compile(r"TERM_[A-Z_]+")
-_RUN_LIMIT = re.compile(r"RUNLIMIT *\n(?:.*min.*? +| *)(\d{1,12}\.\d+) min")
+_RUN_LIMIT = re.compile(r"RUNLIMIT *\n(?: *[\d.]+ min(?: of \S+)?)?? +(\d{1,12}\.\d+) min(?!.*min)")
 _MAX_MEMORY = re.compile(r"\n MAX MEM: ([^;\n]*)")
 _REASONS = "\n PENDING REASONS:\n"
 

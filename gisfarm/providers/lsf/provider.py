@@ -10,6 +10,7 @@ from gisfarm.errors import CollectionError, Finding
 from gisfarm.model import Farm, FinishedJob, Problem, Queue
 from gisfarm.providers.base import Aliases, Provider
 from gisfarm.providers.lsf import hosts, queues
+from gisfarm.providers.lsf.counters import Counted, lacks_a_queue, looks_hidden
 from gisfarm.providers.lsf.dates import Calendar
 from gisfarm.providers.lsf.groups import Groups, expand, members, parse_groups
 from gisfarm.providers.lsf.json_jobs import FIELDS, read_json_listing
@@ -45,11 +46,11 @@ class LsfProvider(Provider):
         farm_queues, batch_hosts, problems = self._queues_and_hosts(records, machines)
 
         listing, long_jobs = self._list_jobs(with_finished=finished_since is not None)
-        counted_slots = self._recount(records, long_queues)
+        counted = self._recount(records, long_queues)
         if long_jobs:
-            self._verify(listing, long_jobs, counted_slots)
+            self._verify(listing, long_jobs, counted)
         problems += _unreadable_jobs(listing, farm_queues)
-        hides_jobs = product.family == "ibm" and _looks_hidden(listing, counted_slots)
+        hides_jobs = self._hides(listing, counted)
         if hides_jobs:
             problems.append(
                 Problem(
@@ -173,8 +174,7 @@ class LsfProvider(Provider):
                     raise
         raise failures[0]
 
-    def _recount(self, records: Sequence[queues.QueueRecord], long_queues: Command) -> int:
-        """The slots of unfinished jobs: the lesser count from before the listing and now."""
+    def _recount(self, records: Sequence[queues.QueueRecord], long_queues: Command) -> Counted:
         before = {record.queue.name: record.slots for record in records}
         command = self._start("bqueues", "-w")
         try:
@@ -185,20 +185,26 @@ class LsfProvider(Provider):
             after = before
         if lost := after.keys() - before.keys():
             raise long_queues.failure(CUT_OR_UNKNOWN, f"no queue {min(lost)}")
-        return min(sum(before.values()), sum(after.values()))
+        return Counted.between(before, after)
 
-    def _verify(self, listing: Listing, command: Command, counted_slots: int) -> None:
+    def _verify(self, listing: Listing, command: Command, counted: Counted) -> None:
         if not (listing.jobs or listing.finished or listing.ambiguous or listing.unreadable):
             return
         # With -a, a job that has ended since the listing is still on the roll.
         roll = read_roll(self._start(*_ALL_JOBS, "-a", "-w"))
-        if not verify(listing, roll, counted_slots, self._calendar):
+        is_whole = verify(listing, roll, counted.slots, self._calendar)
+        if not is_whole or (lacks_a_queue(listing, counted) and not self._hides(listing, counted)):
             raise command.failure(
                 "printed output that is cut off",
-                f"its jobs have {listing.slots} slots, and the queues count {counted_slots}",
+                f"its jobs have {listing.slots} slots, and the queues count {counted.slots}",
+                "if `bjobs -u all` does list every job, reset the counters: badmin reconfig",
             )
         if len(listing.unreadable) > 1 and not (listing.jobs or listing.finished):
             raise command.failure(CUT_OR_UNKNOWN, "no record can be read")
+
+    def _hides(self, listing: Listing, counted: Counted) -> bool:
+        """Only IBM's LSF can hide jobs."""
+        return self._product.family == "ibm" and looks_hidden(listing, counted)
 
 
 def _was_refused(command: Command) -> bool:
@@ -215,13 +221,6 @@ def _unreadable_jobs(listing: Listing, farm_queues: Sequence[Queue]) -> list[Pro
         public = f"{len(ids)} of the job records from `bjobs` cannot be read"
         return [Problem(public, f"job {', '.join(ids[:_MOST_IDS_QUOTED])}")]
     return []
-
-
-def _looks_hidden(listing: Listing, counted_slots: int) -> bool:
-    """Whether the queues hold far more than the jobs of the one user who is listed."""
-    if listing.unreadable or 2 * listing.slots >= counted_slots:
-        return False
-    return len({job.user for job in listing.jobs.values()}) <= 1
 
 
 def _ended_since(listing: Listing, since: int | None) -> tuple[FinishedJob, ...]:

@@ -53,7 +53,7 @@ class Roll:
         """A job's row, unless the roll has none, or several that differ."""
         number, bracket, index = local_id.partition("[")
         if number not in self._by_index:
-            self._by_index[number] = by_index = defaultdict(set)
+            by_index = self._by_index.setdefault(number, defaultdict(set))
             for row in self.rows(number):
                 by_index[""].add(row)
                 by_index["[" + row.name.rpartition("[")[2]].add(row)
