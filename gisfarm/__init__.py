@@ -12,10 +12,14 @@ from typing import TYPE_CHECKING, Any
 __version__ = "1.0.0"
 
 if TYPE_CHECKING:
+    from gisfarm.api import collect as collect
+    from gisfarm.api import read_jobs as read_jobs
+    from gisfarm.api import read_queues as read_queues
     from gisfarm.config import load_settings as load_settings
     from gisfarm.errors import CollectionError as CollectionError
     from gisfarm.errors import Finding as Finding
     from gisfarm.errors import GisfarmError as GisfarmError
+    from gisfarm.matching import match_queues as match_queues
     from gisfarm.model import AccessList as AccessList
     from gisfarm.model import Farm as Farm
     from gisfarm.model import FinishedJob as FinishedJob
@@ -27,14 +31,18 @@ if TYPE_CHECKING:
     from gisfarm.model import Queue as Queue
     from gisfarm.model import Snapshot as Snapshot
     from gisfarm.model import Window as Window
+    from gisfarm.monitor.reporting import Reporter as Reporter
     from gisfarm.providers.base import Provider as Provider
     from gisfarm.runner import Runner as Runner
 
 _NAMES_BY_MODULE = {
+    "api": "collect read_jobs read_queues",
     "config": "load_settings",
     "errors": "CollectionError Finding GisfarmError",
+    "matching": "match_queues",
     "model": "AccessList Farm FinishedJob GridIdentity Job JobState Node Problem Queue Snapshot "
     "Window",
+    "monitor.reporting": "Reporter",
     "providers.base": "Provider",
     "runner": "Runner",
 }

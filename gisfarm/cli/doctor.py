@@ -55,6 +55,8 @@ def _checks() -> list[Check]:
     from gisfarm.directory.checkup import check_directory
     from gisfarm.grid.checkup import check_grid
     from gisfarm.history.checkup import check_history
+    from gisfarm.monitor.checkup import check_monitor
+    from gisfarm.schemas.glue_checkup import check_glue
     from gisfarm.waits.checkup import check_waits
 
     return [
@@ -62,7 +64,9 @@ def _checks() -> list[Check]:
         check_templates,
         check_batch_systems,
         check_grid,
+        check_glue,
         check_directory,
         check_history,
         check_waits,
+        check_monitor,
     ]

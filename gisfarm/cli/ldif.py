@@ -9,18 +9,22 @@ from gisfarm.config import load_settings
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _sources.add_source_arguments(parser)
+    parser.add_argument(
+        "--bdii",
+        action="store_true",
+        help="act as a BDII provider: print GLUE for a resource, and keep the last good data",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     from gisfarm.cycle.detection import choose_jobmanagers
-    from gisfarm.cycle.observing import observe
-    from gisfarm.cycle.outcome import outcome_of
-    from gisfarm.cycle.printing import ldif_of
+    from gisfarm.cycle.printing import print_for_bdii, print_ldif
 
     _sources.pause_garbage_collection()
     settings = load_settings(args.config)
-    observations = observe(settings, choose_jobmanagers(settings, args.provider, args.replay))
-    if any(seen.has_data for seen in observations):
-        snapshots = [seen.snapshot for seen in observations]
-        sys.stdout.writelines(ldif_of(snapshots, _sources.chosen_schemas(args, settings), settings))
-    return _sources.report(outcome_of(observations))
+    schemas = _sources.chosen_schemas(args, settings)
+    if args.bdii and not args.schema:
+        schemas = [schema for schema in schemas if schema != "farm"] or ["glue2", "glue1"]
+    jobmanagers = choose_jobmanagers(settings, args.provider, args.replay)
+    write = print_for_bdii if args.bdii else print_ldif
+    return _sources.report(write(settings, jobmanagers, schemas, sys.stdout))

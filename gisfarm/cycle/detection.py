@@ -89,7 +89,7 @@ def choose_jobmanagers(
 
 def remember_detected(settings: Settings, jobmanager: JobManager) -> None:
     """From now on this batch system's silence is a failure, not a reason to try another."""
-    if not jobmanager.replay and _remembered_provider(settings) != jobmanager.provider:
+    if jobmanager.first_answer:
         with replacing(settings.state_path / _MEMORY_FILE) as file:
             memory = {"version": _MEMORY_VERSION, "provider": jobmanager.provider}
             file.write(json.dumps(memory).encode())

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 from gisfarm.config import Settings
 from gisfarm.cycle.background import Background
@@ -50,10 +51,15 @@ class Observation:
 
 
 def observe(
-    settings: Settings, jobmanagers: Sequence[JobManager], *, learn: bool = False
+    settings: Settings,
+    jobmanagers: Sequence[JobManager],
+    *,
+    learn: bool = False,
+    state_dir: Path | None = None,
 ) -> list[Observation]:
     """Collect all jobmanagers at once. Only with `learn` is anything asked or kept for later."""
-    observers = [_Observer(settings, jobmanager, learn) for jobmanager in jobmanagers]
+    folder = state_dir or settings.state_path
+    observers = [_Observer(settings, jobmanager, learn, folder) for jobmanager in jobmanagers]
     try:
         for observer in observers:
             observer.start()
@@ -64,7 +70,9 @@ def observe(
 
 
 class _Observer:
-    def __init__(self, settings: Settings, jobmanager: JobManager, learn: bool) -> None:
+    def __init__(
+        self, settings: Settings, jobmanager: JobManager, learn: bool, state_dir: Path
+    ) -> None:
         self._settings, self._jobmanager, self._learn = settings, jobmanager, learn
         self._now = int(time.time())
         self.runner = jobmanager.new_runner()
@@ -76,7 +84,7 @@ class _Observer:
             gram_version=jobmanager.settings.gram_version,
             farm=Farm(jobmanager.provider, sees_all_jobs=False),
         )
-        self._file = LastGoodFile(settings.state_path, self._blank.id)
+        self._file = LastGoodFile(state_dir, self._blank.id)
 
     def start(self) -> None:
         self._collection = Background(partial(self._collect, self._finished_since()))

@@ -1,15 +1,61 @@
-"""Whole trees as LDIF."""
+"""Runs that print whole trees as LDIF. Where there is no data at all, they print nothing."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import TextIO
 
 from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
+from gisfarm.cycle.detection import JobManager, remember_detected
+from gisfarm.cycle.observing import observe
+from gisfarm.cycle.outcome import Outcome, outcome_of
+from gisfarm.errors import StateError
 from gisfarm.ldif import format_entry
 from gisfarm.model import Snapshot
 from gisfarm.schemas.rendering import Renderer
 from gisfarm.schemas.trees import tree_of
+from gisfarm.state import locked
+
+_LOCK_SECONDS = 10
+
+
+def print_ldif(
+    settings: Settings,
+    jobmanagers: Sequence[JobManager],
+    schemas: Sequence[SchemaName],
+    out: TextIO,
+) -> Outcome:
+    observations = observe(settings, jobmanagers)
+    if any(seen.has_data for seen in observations):
+        out.writelines(ldif_of([seen.snapshot for seen in observations], schemas, settings))
+    return outcome_of(observations)
+
+
+def print_for_bdii(
+    settings: Settings,
+    jobmanagers: Sequence[JobManager],
+    schemas: Sequence[SchemaName],
+    out: TextIO,
+) -> Outcome:
+    """BDII deletes whatever is not printed, so this run keeps last good data of its own.
+
+    It must not replace that of `publish`, which would then miss the ends of jobs.
+    """
+    from gisfarm.schemas.bdii import format_for_bdii
+
+    folder = settings.state_path / "bdii"
+    observations = observe(settings, jobmanagers, state_dir=folder)
+    if any(seen.has_data for seen in observations):
+        out.writelines(format_for_bdii(settings, [seen.snapshot for seen in observations], schemas))
+    try:
+        with locked(folder / "lock", _LOCK_SECONDS):
+            for seen in observations:
+                remember_detected(settings, seen.jobmanager)
+                seen.save()
+    except StateError as error:
+        return outcome_of(observations, [error])
+    return outcome_of(observations)
 
 
 def ldif_of(

@@ -74,8 +74,7 @@ def _keep(
         if seen.snapshot.failure:
             continue
         with _noting(failures):
-            if seen.jobmanager.first_answer:
-                remember_detected(settings, seen.jobmanager)
+            remember_detected(settings, seen.jobmanager)
             # The history comes first: until the snapshot is saved, a later run sees the same
             # jobs end again.
             record_ended_jobs(settings, seen.snapshot, seen.lifecycle)
