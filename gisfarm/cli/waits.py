@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gisfarm.cli._columns import print_columns
 from gisfarm.cli._progress import progress
 from gisfarm.config import load_settings
 from gisfarm.errors import EXIT_OK, InputError
@@ -84,6 +85,4 @@ def _print_table(scores: dict[str, Score]) -> None:
             for key, (_, spec) in _COLUMNS.items()
         ]
         rows.append([method, *cells])
-    first_width, *widths = (max(map(len, column)) for column in zip(*rows))
-    for method, *cells in rows:
-        print(method.ljust(first_width), *map(str.rjust, cells, widths), sep="  ")
+    print_columns(rows, "<>>>>")

@@ -1,0 +1,131 @@
+"""Sorts a directory's queues into those that suit a job, best first, and those that do not."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gisfarm.config import Settings, load_settings
+from gisfarm.directory.reader import PublishedQueue, Reader
+from gisfarm.matching.admission import Authorization, Gatekeeper
+from gisfarm.matching.request import Needs, Request, read_request
+from gisfarm.matching.vocabulary import Offer
+
+# A queue that lacks one of its own counts must not be given its jobmanager's.
+_FROM_JOBMANAGER = (
+    *("farmHostName", "farmJobManagerName", "farmLRMSType", "farmLRMSVersion", "farmGRAMVersion"),
+    *("farmClusterName", "farmCollectedAt", "farmHealth", "farmHealthInfo", "farmContactString"),
+)
+
+
+@dataclass(frozen=True)
+class Match:
+    """A queue that suits the job. `None` means unknown."""
+
+    site: str
+    jobmanager: str
+    queue: str
+    contact: str | None
+    rank: float | None
+    free_cpus: int | None
+    estimated_wait_seconds: int | None
+    worst_wait_seconds: int | None
+    authorization: Authorization
+
+
+@dataclass(frozen=True)
+class Reason:
+    clause: str
+    # What the queue has instead.
+    found: str
+
+
+@dataclass(frozen=True)
+class Rejection:
+    site: str
+    jobmanager: str
+    queue: str
+    contact: str | None
+    reasons: tuple[Reason, ...]
+
+
+@dataclass(frozen=True)
+class MatchResult:
+    matches: tuple[Match, ...]
+    rejections: tuple[Rejection, ...]
+    # What to tell the user beside the answer.
+    notes: tuple[str, ...]
+
+
+def match_queues(
+    jdl: str | Path | None = None,
+    *,
+    urls: str | Sequence[str] = (),
+    settings: Settings | None = None,
+    cpus: int | None = None,
+    walltime_seconds: int | None = None,
+    memory_mb: int | None = None,
+    gpus: int | None = None,
+    vo: str | None = None,
+    subject: str | None = None,
+) -> MatchResult:
+    """Rank the queues for a job, given as JDL text, as the Path of a JDL file, or by keywords.
+
+    The first of `urls` that answers is read; by default, the directory of the settings. Raises
+    GisfarmError for a faulty JDL or if no directory answers, but not if no queue matches.
+    """
+    request = read_request(jdl, Needs(cpus, walltime_seconds, memory_mb, gpus, vo, subject))
+    reader = Reader.of(settings or load_settings(None), [urls] if isinstance(urls, str) else urls)
+    queues = reader.listing(subject=request.subject).queues
+    notes = [*request.notes, *(f"passed over a server: {failure}" for failure in reader.failures)]
+    return _sorted_out(queues, request, notes)
+
+
+def _sorted_out(queues: list[PublishedQueue], request: Request, notes: list[str]) -> MatchResult:
+    gatekeeper, now = Gatekeeper(queues, request.vo, request.subject), time.time()
+    matches, rejections = [], []
+    unchecked: Counter[str] = Counter()
+    for queue in queues:
+        offer, admission = _offer(queue), gatekeeper.admission(queue)
+        place = (queue.site, queue.jobmanager.id, queue.name, queue.contact)
+        reasons = list(_reasons(queue, offer, request, now))
+        if not admission.authorization:
+            reasons.append(Reason("authorization", admission.reason))
+        if reasons or not admission.authorization:
+            rejections.append(Rejection(*place, tuple(reasons)))
+            continue
+        figures = (queue.free_cpus, queue.estimated_wait_seconds, queue.worst_wait_seconds)
+        matches.append(Match(*place, request.rank.number(offer), *figures, admission.authorization))
+        if admission.reason:
+            unchecked[admission.reason] += 1
+
+    matches.sort(key=lambda one: (one.rank is None, -(one.rank or 0), -(one.free_cpus or 0)))
+    for reason, count in unchecked.items():
+        notes.append(f"authorization was not checked for {count} of the matches: {reason}")
+    if unranked := sum(one.rank is None for one in matches):
+        notes.append(f"Rank is not a number for {unranked} of the matches, which come last")
+    return MatchResult(tuple(matches), tuple(rejections), tuple(notes))
+
+
+def _offer(queue: PublishedQueue) -> Offer:
+    described = queue.jobmanager.attributes
+    return {
+        **{name: described[name] for name in _FROM_JOBMANAGER if name in described},
+        **queue.attributes,
+        "farmSiteName": [queue.site],
+        "farmJobManagerID": [queue.jobmanager.id],
+    }
+
+
+def _reasons(queue: PublishedQueue, offer: Offer, request: Request, now: float) -> Iterator[Reason]:
+    if queue.valid_until is None:
+        yield Reason("validity", "farmValidUntil is undefined")
+    elif queue.valid_until < now:
+        moment = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(queue.valid_until))
+        yield Reason("validity", f"stale: farmValidUntil passed at {moment}")
+    for clause in request.clauses:
+        if found := clause.failure(offer):
+            yield Reason(clause.text, found)

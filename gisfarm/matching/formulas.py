@@ -1,0 +1,154 @@
+"""Expressions made ready for classad2, which sees only known names and harmless functions."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+
+from gisfarm.errors import MissingExtraError
+from gisfarm.matching.syntax import KEYWORDS, OPERATORS
+from gisfarm.matching.tokens import LineError, Token, as_written
+from gisfarm.matching.vocabulary import TERMS, UNLIMITED, Offer, Term, suggestion
+
+# Left out are those that evaluate text, or read files, accounts or settings, such as userHome.
+_FUNCTION_NAMES = """
+    member identicalMember regexp regexpMember anyCompare allCompare size sum avg min max
+    strcat substr strcmp stricmp toLower toUpper int real string floor ceiling round pow
+    ifThenElse isUndefined isError isString isInteger isReal isBoolean isList random time
+"""
+FUNCTIONS = _FUNCTION_NAMES.split()
+_FUNCTION_KEYS = {name.lower() for name in FUNCTIONS}
+# Which argument is a list, counted from 0.
+_LIST_ARGUMENT = {
+    **dict.fromkeys(["member", "identicalmember", "regexpmember", "anycompare", "allcompare"], 1),
+    **dict.fromkeys(["size", "islist"], 0),
+}
+# classad2 gives up on a tree that is 400 deep.
+_MAX_OPERATORS = 300
+_MAX_COMBINATIONS = 1000
+_LARGEST_INTEGER_DIGITS = 18
+
+
+class Formula:
+    """An expression in which every name is a keyword, a function or `other.` and an attribute."""
+
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        if sum(token.key in OPERATORS for token in tokens) > _MAX_OPERATORS:
+            message = f"an expression has more than {_MAX_OPERATORS} operators"
+            raise LineError(tokens[0].line, message, "test a long list with Member(value, {...})")
+        self.text = as_written(tokens)
+        # By the name of the variable that stands for them, as one value or as a list.
+        self._singles: dict[str, Term] = {}
+        self._lists: dict[str, Term] = {}
+        self._classad = classad = _classad()
+        self._undefined = classad.Value.Undefined
+        self._ad = classad.ClassAd()
+        try:
+            self._ad["result"] = classad.ExprTree(" ".join(self._translated(tokens)))
+        except (classad.ClassAdException, ValueError):
+            raise LineError(tokens[0].line, f"not a valid expression: {self.text[:200]}") from None
+        self.terms = list(dict.fromkeys([*self._singles.values(), *self._lists.values()]))
+
+    def results(self, offer: Offer) -> list[object]:
+        """One result, or one for each value where several stand in the place of one."""
+        for variable, term in self._lists.items():
+            self._ad[variable] = list(term.values(offer))
+        choices = [term.values(offer) or [self._undefined] for term in self._singles.values()]
+        results = []
+        for choice in itertools.islice(itertools.product(*choices), _MAX_COMBINATIONS):
+            for variable, value in zip(self._singles, choice):
+                self._ad[variable] = value
+            try:
+                results.append(self._ad.eval("result"))
+            except (self._classad.ClassAdException, UnicodeError):
+                results.append(self._classad.Value.Error)
+        return results
+
+    def number(self, offer: Offer) -> float | None:
+        """The greatest result that is a number. True is 1."""
+        return max(_numbers(self.results(offer)), default=None)
+
+    def failure(self, offer: Offer) -> str | None:
+        """Why this is not true of a queue, with the queue's values; None if it is true."""
+        results = self.results(offer)
+        if any(_numbers(results)):
+            return None
+        facts = [f"{term.name} is {_shown(term, offer)}" for term in self.terms]
+        if not any(type(result) is bool or result is self._undefined for result in results):
+            facts.append("the result is neither true nor false: check the types")
+        return ", ".join(facts) or "it is never true"
+
+    def _translated(self, tokens: Sequence[Token]) -> Iterator[str]:
+        # For each open bracket, what stands before it and how many commas it has seen.
+        calls: list[tuple[str, int]] = [("", 0)]
+        texts = ["", *(token.key for token in tokens), "", ""]
+        for at, token in enumerate(tokens):
+            before, after = texts[at], texts[at + 2]
+            if token.text in ("(", "{", "["):
+                calls.append((before, 0))
+            elif token.text in (")", "}", "]"):
+                calls.pop()
+            elif token.text == ",":
+                calls[-1] = calls[-1][0], calls[-1][1] + 1
+            if before == ".":
+                function, position = calls[-1]
+                is_argument = _LIST_ARGUMENT.get(function) == position and after in (",", ")")
+                yield self._variable(token, as_list=is_argument or after == "[")
+            elif "." not in (token.text, after):
+                yield _plain(token)
+
+    def _variable(self, token: Token, *, as_list: bool) -> str:
+        if token.key not in TERMS:
+            remedy = suggestion(token.text, [term.name for term in TERMS.values()])
+            raise LineError(token.line, f"a queue has no attribute {token.text[:100]}", remedy)
+        variable = f"all_{token.key}" if as_list else token.key
+        (self._lists if as_list else self._singles)[variable] = TERMS[token.key]
+        return variable
+
+
+def _plain(token: Token) -> str:
+    if token.kind == "number":
+        # classad2 reads an integer that is too large as 0, and refuses `1.`.
+        is_integer = token.text.isdigit() and len(token.text) <= _LARGEST_INTEGER_DIGITS
+        if not math.isfinite(float(token.text)):
+            raise LineError(token.line, f"the number {token.text[:40]} is too large")
+        return str(int(token.text) if is_integer else float(token.text))
+    if token.kind == "name" and token.key not in KEYWORDS and token.key not in _FUNCTION_KEYS:
+        message = f"the function {token.text[:100]} is not available"
+        raise LineError(token.line, message, suggestion(token.text, FUNCTIONS))
+    return token.text
+
+
+def _numbers(results: Sequence[object]) -> Iterator[float]:
+    for result in results:
+        # Not isinstance: classad2's `undefined` and `error` are integers too.
+        if type(result) is bool or type(result) is int:
+            yield int(result)
+        elif type(result) is float and math.isfinite(result):
+            yield result
+
+
+def _shown(term: Term, offer: Offer) -> str:
+    values = [
+        "unlimited"
+        if one == UNLIMITED
+        else f'"{one}"'
+        if isinstance(one, str)
+        else str(one).lower()
+        for one in term.values(offer)
+    ]
+    if len(values) > 1:
+        more = f", and {len(values) - 5} more" if len(values) > 5 else ""
+        return f"{{{', '.join(values[:5])}{more}}}"
+    return values[0] if values else "undefined"
+
+
+def _classad() -> ModuleType:
+    try:
+        import classad2
+    except ImportError:
+        raise MissingExtraError("match", "htcondor") from None
+    module: ModuleType = classad2
+    return module

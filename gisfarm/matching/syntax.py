@@ -1,0 +1,167 @@
+"""Checks the grammar of JDL.
+
+classad2 evaluates the expressions, but its parser tells neither the line nor the cause of an
+error, knows no `#` comment, and has no limit on nesting.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from gisfarm.matching.tokens import LineError, Token, tokenize
+
+MAX_NESTING = 50
+KEYWORDS = {"true", "false", "undefined", "error", "is", "isnt"}
+
+# Those that bind less tightly than `&&`.
+_LOOSE_OPERATORS = {"||", "?", "?:"}
+_BINARY_OPERATORS = {
+    *("||", "?:", "&&", "|", "^", "&", "<<", ">>", ">>>", "+", "-", "*", "/", "%"),
+    *("==", "!=", "=?=", "=!=", "is", "isnt", "<", "<=", ">", ">="),
+}
+_UNARY_OPERATORS = {"-", "+", "!", "~"}
+OPERATORS = _BINARY_OPERATORS | _UNARY_OPERATORS
+_DEPTH_CHANGE = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+
+Assignment = tuple[Token, Sequence[Token]]
+
+
+def parse_assignments(text: str) -> list[Assignment]:
+    """The name and the expression of each attribute of a job. Raises LineError."""
+    return _Parser(list(tokenize(text))).job()
+
+
+def depths(tokens: Sequence[Token]) -> Iterator[int]:
+    """How many brackets are open after each token."""
+    depth = 0
+    for token in tokens:
+        depth += _DEPTH_CHANGE.get(token.text, 0)
+        yield depth
+
+
+def split_clauses(tokens: Sequence[Token]) -> Iterator[Sequence[Token]]:
+    """The parts of a valid expression that must all be true."""
+    while tokens[0].text == "(" and list(depths(tokens)).index(0) == len(tokens) - 1:
+        tokens = tokens[1:-1]
+    outermost = [at for at, depth in enumerate(depths(tokens)) if depth == 0]
+    cuts = [at for at in outermost if tokens[at].text == "&&"]
+    if not cuts or any(tokens[at].text in _LOOSE_OPERATORS for at in outermost):
+        yield tokens
+        return
+    for before, after in zip([-1, *cuts], [*cuts, len(tokens)]):
+        yield from split_clauses(tokens[before + 1 : after])
+
+
+class _Parser:
+    def __init__(self, tokens: list[Token]) -> None:
+        self._tokens, self._at, self._depth = tokens, 0, 0
+
+    def job(self) -> list[Assignment]:
+        if not self._accept("["):
+            return self._assignments(closer="")
+        assignments = self._assignments(closer="]")
+        self._accept(";")
+        if self._next.kind != "end":
+            raise self._expected("nothing after the closing ']'")
+        return assignments
+
+    @property
+    def _next(self) -> Token:
+        return self._tokens[self._at]
+
+    def _take(self) -> Token:
+        self._at += 1
+        return self._tokens[self._at - 1]
+
+    def _accept(self, text: str) -> bool:
+        found = self._next.text == text
+        self._at += found
+        return found
+
+    def _require(self, text: str) -> None:
+        if not self._accept(text):
+            raise self._expected(f"'{text}'")
+
+    def _name(self, what: str) -> Token:
+        if self._next.kind != "name":
+            raise self._expected(what)
+        return self._take()
+
+    def _assignments(self, closer: str) -> list[Assignment]:
+        assignments: list[Assignment] = []
+        while not self._accept(closer):
+            if self._accept(";"):
+                continue
+            name = self._name(f"an attribute's name or '{closer}'" if closer else "an attribute")
+            self._require("=")
+            start = self._at
+            self._expression()
+            assignments.append((name, self._tokens[start : self._at]))
+            if self._next.text not in (";", closer) and self._next.kind != "end":
+                raise self._expected(f"';' after the value of {name.text}", at_previous=True)
+        return assignments
+
+    def _expression(self) -> None:
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise LineError(self._next.line, f"nested more than {MAX_NESTING} deep")
+        self._operand()
+        while self._next.key in _BINARY_OPERATORS:
+            self._take()
+            self._operand()
+        if self._accept("?"):
+            self._expression()
+            self._require(":")
+            self._expression()
+        self._depth -= 1
+
+    def _operand(self) -> None:
+        while self._next.text in _UNARY_OPERATORS:
+            self._take()
+        self._primary()
+        while self._next.text in (".", "["):
+            if self._take().text == ".":
+                self._name("an attribute's name")
+            else:
+                self._enclosed("]")
+
+    def _primary(self) -> None:
+        openers: dict[str, Callable[[], object]] = {
+            "(": lambda: self._enclosed(")"),
+            "{": lambda: self._items("}"),
+            "[": lambda: self._assignments("]"),
+        }
+        kind = self._next.kind
+        if self._next.text in openers:
+            openers[self._take().text]()
+        elif kind in ("symbol", "end", "fault") or self._next.key in _BINARY_OPERATORS:
+            raise self._expected("a value")
+        else:
+            self._take()
+            if kind == "name" and self._accept("("):
+                self._items(")")
+            while kind == self._next.kind == "string":
+                self._take()
+
+    def _enclosed(self, closer: str) -> None:
+        self._expression()
+        self._require(closer)
+
+    def _items(self, closer: str) -> None:
+        while not self._accept(closer):
+            self._expression()
+            if not self._accept(",") and self._next.text != closer:
+                raise self._expected(f"',' or '{closer}'")
+
+    def _expected(self, what: str, *, at_previous: bool = False) -> LineError:
+        found, previous = self._next, self._tokens[max(0, self._at - 1)]
+        # A lost quote pairs the rest wrongly, and the first sign is a string of several lines.
+        for token in self._tokens[: self._at]:
+            if token.kind == "string" and "\n" in token.text:
+                return LineError(token.line, "a string is not closed on its line")
+        if found.kind == "fault":
+            return LineError(found.line, found.text)
+        shown = "the end of the file" if found.kind == "end" else repr(found.text[:40])
+        remedy = "to compare, write ==" if found.text == "=" and what != "a value" else None
+        line = previous.line if at_previous else found.line
+        return LineError(line, f"expected {what}, found {shown}", remedy)

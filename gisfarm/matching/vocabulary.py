@@ -1,0 +1,152 @@
+"""The names by which a job may speak of a queue: those of the farm schema, and GLUE 1.3's."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Union
+
+from gisfarm.directory.records import parse_time
+from gisfarm.schemas.farm_schema import OBJECT_CLASSES, Attribute
+
+# Stands for an absent limit. It can still be multiplied by a million within 64 bits.
+UNLIMITED = 999_999_999_999
+
+Value = Union[str, int, bool]
+# The attributes of a queue's entry, with those that describe its site and its jobmanager.
+Offer = Mapping[str, Sequence[str]]
+
+
+class Term(NamedTuple):
+    """A name, and how to get its values. One with no value is undefined."""
+
+    name: str
+    values: Callable[[Offer], Sequence[Value]]
+    is_published: bool = True
+
+
+def _parsed(attribute: Attribute, text: str) -> Value:
+    if attribute.syntax == "integer":
+        return max(-UNLIMITED, min(int(text), UNLIMITED))
+    if attribute.syntax == "time":
+        return parse_time(text) or 0
+    return text == "TRUE" if attribute.syntax == "boolean" else text.replace("\0", "")
+
+
+def _farm_term(attribute: Attribute) -> Term:
+    absent: list[Value] = [UNLIMITED] if attribute.name.startswith("farmMax") else []
+    if attribute.syntax == "boolean":
+        absent = [False]
+
+    def values(offer: Offer) -> Sequence[Value]:
+        with contextlib.suppress(ValueError):
+            return [_parsed(attribute, text) for text in offer.get(attribute.name, ())] or absent
+        return []
+
+    return Term(attribute.name, values, attribute.privacy == "public")
+
+
+FARM = {
+    attribute.name: _farm_term(attribute)
+    for kind in OBJECT_CLASSES
+    if kind.name != "farmJob"
+    for attribute in (kind.naming, *kind.optional)
+}
+
+
+def _converted(farm_name: str, convert: Callable[..., Value]) -> Callable[[Offer], list[Value]]:
+    return lambda offer: [
+        new for old in FARM[farm_name].values(offer) if (new := convert(old)) != ""
+    ]
+
+
+def _minutes(seconds: int) -> int:
+    return seconds if seconds == UNLIMITED else seconds // 60
+
+
+def _name_and_release(operating_system: str) -> list[str]:
+    return [*re.split(r" +(?=\d)", operating_system, maxsplit=1), ""]
+
+
+def _waiting_jobs(offer: Offer) -> list[Value]:
+    idle, held = FARM["farmIdleJobs"].values(offer), FARM["farmHeldJobs"].values(offer)
+    return [sum(map(int, [*idle, *held]))] if idle else []
+
+
+_GLUE_SYNONYMS = {
+    "farmSiteName": "GlueSiteName GlueSiteUniqueID",
+    "farmHostName": "GlueCEInfoHostName",
+    "farmClusterName": "GlueClusterName GlueSubClusterName",
+    "farmContactString": "GlueCEUniqueID GlueCEInfoContactString CEId",
+    "farmLRMSType": "GlueCEInfoLRMSType",
+    "farmLRMSVersion": "GlueCEInfoLRMSVersion",
+    "farmGRAMVersion": "GlueCEInfoGRAMVersion",
+    "farmQueueName": "GlueCEName",
+    "farmArchitecture": "GlueHostArchitecturePlatformType",
+    "farmTotalCPUs": "GlueCEInfoTotalCPUs GlueCEPolicyAssignedJobSlots GlueSubClusterLogicalCPUs",
+    "farmFreeCPUs": "GlueCEStateFreeCPUs GlueCEStateFreeJobSlots",
+    "farmTotalJobs": "GlueCEStateTotalJobs",
+    "farmRunningJobs": "GlueCEStateRunningJobs",
+    "farmMaxRunningJobs": "GlueCEPolicyMaxRunningJobs",
+    "farmMaxTotalJobs": "GlueCEPolicyMaxTotalJobs",
+    "farmMaxMemoryMB": "GlueHostMainMemoryRAMSize",
+    "farmPriority": "GlueCEPolicyPriority",
+    "farmScratchPath": "GlueSubClusterWNTmpDir",
+    "farmCloseStorageElement": "GlueCESEBindGroupSEUniqueID",
+    "farmApplicationEnvironment": "GlueHostApplicationSoftwareRunTimeEnvironment",
+    "farmEstimatedWait": "GlueCEStateEstimatedResponseTime",
+    "farmWorstWait": "GlueCEStateWorstResponseTime",
+}
+
+_GLUE: dict[str, Callable[[Offer], Sequence[Value]]] = {
+    **{name: FARM[farm].values for farm, names in _GLUE_SYNONYMS.items() for name in names.split()},
+    "GlueCEStateStatus": _converted("farmQueueStatus", str.capitalize),
+    "GlueCEStateWaitingJobs": _waiting_jobs,
+    "GlueCEPolicyMaxWallClockTime": _converted("farmMaxWallClockTime", _minutes),
+    "GlueCEPolicyMaxObtainableWallClockTime": _converted("farmMaxWallClockTime", _minutes),
+    "GlueCEPolicyMaxCPUTime": _converted("farmMaxCPUTime", _minutes),
+    "GlueCEPolicyMaxObtainableCPUTime": _converted("farmMaxCPUTime", _minutes),
+    "GlueCEPolicyMaxWaitingJobs": lambda offer: [UNLIMITED],
+    "GlueCEPolicyMaxSlotsPerJob": lambda offer: [UNLIMITED],
+    "GlueCEInfoDefaultSE": lambda offer: FARM["farmCloseStorageElement"].values(offer)[:1],
+    "GlueCEAccessControlBaseRule": _converted("farmAuthorizedVO", "VO:{}".format),
+    "GlueCEInfoJobManager": _converted(
+        "farmJobManagerName", lambda name: name.removeprefix("jobmanager-")
+    ),
+    "GlueHostOperatingSystemName": _converted(
+        "farmOperatingSystem", lambda system: _name_and_release(system)[0]
+    ),
+    "GlueHostOperatingSystemRelease": _converted(
+        "farmOperatingSystem", lambda system: _name_and_release(system)[1]
+    ),
+}
+
+# Good GLUE 1.3 names that the farm schema has nothing for. They are undefined, not misspelt.
+_UNPUBLISHED = """
+    GlueCECapability GlueCEHostingCluster GlueCEImplementationName GlueCEImplementationVersion
+    GlueCEInfoApplicationDir GlueCEInfoDataDir GlueCEInfoGatekeeperPort GlueCEPolicyPreemption
+    GlueClusterUniqueID GlueHostArchitectureSMPSize GlueHostBenchmarkSF00 GlueHostBenchmarkSI00
+    GlueHostMainMemoryVirtualSize GlueHostNetworkAdapterInboundIP GlueHostNetworkAdapterOutboundIP
+    GlueHostOperatingSystemVersion GlueHostProcessorClockSpeed GlueHostProcessorInstructionSet
+    GlueHostProcessorModel GlueHostProcessorOtherDescription GlueHostProcessorVendor
+    GlueHostProcessorVersion GlueSubClusterPhysicalCPUs GlueSubClusterTmpDir GlueSubClusterUniqueID
+"""
+
+# By name in lower case.
+TERMS = {
+    term.name.lower(): term
+    for term in (
+        *FARM.values(),
+        *(Term(name, values) for name, values in _GLUE.items()),
+        *(Term(name, lambda offer: [], is_published=False) for name in _UNPUBLISHED.split()),
+    )
+}
+
+
+def suggestion(name: str, known: Sequence[str]) -> str | None:
+    """What was probably meant, as a remedy."""
+    by_key = {one.lower(): one for one in known}
+    close = difflib.get_close_matches(name.lower()[:100], by_key, n=1)
+    return f"did you mean {by_key[close[0]]}?" if close else None
