@@ -3,7 +3,7 @@
 The unfinished jobs of a recording are repeated under new ids, each with its own submit time and
 with an environment of 2 kB, into a file that a stand-in `qstat` prints. A fresh process then
 collects the whole farm through the live runner. Time is that process's CPU time for the
-collection, the best of three runs for the small listing; memory is its peak resident size.
+collection, the median of three runs for the small listing; memory is its peak resident size.
 """
 
 import json
@@ -81,9 +81,8 @@ def measure(recording, file, command, count):
         folder = write_standins(Path(scratch, "bin"), answers)
         child = [sys.executable, "-m", __spec__.name, str(folder)]
         runs = 3 if count == SIZES[0] else 1
-        seconds, megabytes, *found = min(
-            json.loads(subprocess.check_output(child)) for _ in range(runs)
-        )
+        results = sorted(json.loads(subprocess.check_output(child)) for _ in range(runs))
+        seconds, megabytes, *found = results[runs // 2]
         if found != [count, 0]:
             raise SystemExit(f"{file}: read {found[0]} of {count} jobs, with {found[1]} problems")
         return seconds, megabytes, listing.stat().st_size / 1024**2
