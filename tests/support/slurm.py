@@ -251,7 +251,7 @@ class SlurmLab:
         return self.run("squeue", "-ah", "-t", states, "-o", "%A").split()
 
     def _end_running_jobs(self):
-        if "controller" not in self._daemons:
+        if "controller" not in self._daemons or self._daemons["controller"].poll() is not None:
             self.start_controller()
         for partition in self.run("sinfo", "-aho", "%R").split():
             self.run("scontrol", "update", f"PartitionName={partition}", "State=DOWN")

@@ -39,6 +39,8 @@ WAITING = [
 
 class _OnlyPeople(Aliases):
     def of(self, kind, name):
+        if kind == "cluster":
+            return "demo"
         return super().of(kind, name) if kind in ("user", "group") else name
 
 

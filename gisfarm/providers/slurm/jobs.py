@@ -130,6 +130,8 @@ class _KindParser:
         """Read SHARED_FIELDS and SHARED_TEXT_FIELDS. Raises ValueError."""
         slurm_state, group, cpus, limit, texts = text.split("|", len(squeue_format.SHARED_FIELDS))
         queues, user, account, why = texts.split(self._separator)
+        if not slurm_state.replace("_", "").isalpha():
+            raise ValueError("the fields have shifted")
         is_gone = slurm_state in OUTCOMES or slurm_state == _ELSEWHERE
         state = None if is_gone else STATES.get(slurm_state, "unknown")
         reason = self._reasons[why] if state in ("idle", "held") else None

@@ -90,15 +90,15 @@ def build_queues(
 ) -> Iterator[Queue]:
     hosts = Memo(parse_hosts)
     size_of = {node.name: (node.cpus, node.memory_mb) for node in nodes}
+    sizes_by_list = Memo(lambda text: set(filter(None, map(size_of.get, hosts[text]))))
     for partition in partitions:
         qos = qos_limits.get(partition["QoS"].lower(), QosLimits())
-        node_names = hosts[partition["Nodes"]]
-        sizes = set(filter(None, map(size_of.get, node_names)))
+        sizes = sizes_by_list[partition["Nodes"]]
         yield Queue(
             name=partition["PartitionName"],
             accepts=partition["State"] in ("UP", "DOWN"),
             dispatches=partition["State"] in ("UP", "DRAIN"),
-            node_names=node_names,
+            node_names=hosts[partition["Nodes"]],
             priority=parse_count(partition["PriorityTier"]),
             max_wall_seconds=_tightest(parse_duration(partition["MaxTime"]), qos.wall_seconds),
             default_wall_seconds=parse_duration(partition["DefaultTime"]),

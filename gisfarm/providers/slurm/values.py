@@ -17,6 +17,8 @@ _NOTHING = frozenset(("", "(null)", "N/A", "n/a", "None", "None assigned"))
 _DURATION = re.compile(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d)(?:\.\d+)?")
 _MEGABYTES_PER = {"K": 2**-10, "": 1, "M": 1, "G": 2**10, "T": 2**20, "P": 2**30}
 _HOST_PATTERN = re.compile(r"(?:[^,\[]|\[[^\]]*\])+")
+_BRACKETS = re.compile(r"\[([^\]]*)\]")
+_RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?")
 _HIGHEST_SIGNAL = 64
 
 OUTCOMES: dict[str, Outcome] = {
@@ -105,12 +107,12 @@ def parse_hosts(text: str) -> tuple[str, ...]:
     """`n[1-2,07],gpu1`: each host once, in Slurm's order."""
     if text in _NOTHING:
         return ()
-    if "[" not in text:
-        return tuple(map(sys.intern, parse_names(text)))
+    if "[" not in text and "," not in text:
+        return (sys.intern(text),)
     hosts: list[str] = []
     try:
         for pattern in _HOST_PATTERN.findall(text):
-            pieces = re.split(r"\[([^\]]*)\]", pattern)
+            pieces = _BRACKETS.split(pattern)
             choices = [_numbers(piece) if n % 2 else [piece] for n, piece in enumerate(pieces)]
             if len(hosts) + math.prod(map(len, choices)) > MAX_LIST_LENGTH:
                 return ()
@@ -132,14 +134,18 @@ def parse_job_ids(text: str) -> list[str]:
 
 
 def _numbers(ranges: str) -> list[str]:
-    """Expand `1-9:2,012`. Raises ValueError."""
-    # Unlike NodeSet, RangeSet has no group resolver, which could run commands.
-    from ClusterShell.RangeSet import RangeSet, RangeSetException
+    """Expand `1-9:2,012`, in order and with the padding kept. Raises ValueError.
 
-    spans = re.findall(r"(\d+)-(\d+)", ranges)
-    if sum(abs(int(last) - int(first)) for first, last in spans) > MAX_LIST_LENGTH:
-        raise ValueError("too many")
-    try:
-        return list(RangeSet(ranges.replace(":", "/")).striter())
-    except RangeSetException as error:
-        raise ValueError(str(error)) from None
+    ClusterShell, which the tests hold this against, sorts, and takes several times as long.
+    """
+    numbers: list[str] = []
+    for part in ranges.split(","):
+        match = _RANGE.fullmatch(part)
+        if not match:
+            raise ValueError("not a range")
+        first = match[1]
+        span = range(int(first), int(match[2] or first) + 1, int(match[3] or 1))
+        if not span or len(numbers) + len(span) > MAX_LIST_LENGTH:
+            raise ValueError("an empty or endless range")
+        numbers += [str(number).zfill(len(first)) for number in span]
+    return numbers

@@ -1,0 +1,129 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gisfarm.model import Job
+from gisfarm.providers.slurm.reasons import public_reason
+from tests.slurm.support import collect_text, job, text_provider
+
+
+def jobs_of(*records):
+    return collect_text(squeue="".join(records)).jobs
+
+
+def test_a_running_job():
+    assert jobs_of(job("7", NodeList="n[1-2]", Account="physics")) == (
+        Job(
+            *("7", "running", ("short",), "ann", "users", "physics", "fit", 2),
+            *(1700000000, 1700000100, 900, 3600, None, ("n1", "n2")),
+        ),
+    )
+
+
+def test_a_pending_job_has_no_start_although_slurm_estimates_one():
+    (found,) = jobs_of(job(State="PENDING", Reason="Priority", NodeList="", Partition="a,b"))
+    assert (found.start_time, found.wall_seconds, found.hosts) == (None, None, ())
+    assert (found.queues, found.pending_reason) == (("a", "b"), "Priority")
+
+
+@pytest.mark.parametrize("name", ["a|b", "my first run", "x\n71|RUNNING|forged\n", "\n", "|"])
+def test_free_text_stays_in_its_field(name):
+    (found,) = jobs_of(job("70", Name=name, Account=name, UserName=name))
+    assert (found.local_id, found.name, found.account, found.user) == ("70", name, name, name)
+
+
+@given(st.lists(st.text(min_size=1), max_size=5))
+def test_any_names_come_back(names):
+    found = jobs_of(*(job(str(n), Name=name, Account=name) for n, name in enumerate(names)))
+    assert [one.name for one in found] == names
+
+
+def test_a_pending_array_counts_each_task():
+    found = jobs_of(job("80_[3-6,9%2]", State="PENDING"))
+    assert [one.local_id for one in found] == ["80_3", "80_4", "80_5", "80_6", "80_9"]
+
+
+def test_parts_of_a_heterogeneous_job():
+    found = jobs_of(job("90+0", NumCPUs="2"), job("90+1", NumCPUs="8"))
+    assert [(one.local_id, one.cpus) for one in found] == [("90+0", 2), ("90+1", 8)]
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "expected"),
+    [
+        ("PENDING", "Resources", "idle"),
+        ("PENDING", "None", "idle"),
+        ("PENDING", "JobArrayTaskLimit", "idle"),
+        ("PENDING", "JobHeldAdmin", "held"),
+        ("PENDING", "JobHoldMaxRequeue", "held"),
+        ("PENDING", "DependencyNeverSatisfied", "held"),
+        ("PENDING", "BeginTime", "held"),
+        ("PENDING", "launch failed requeued held", "held"),
+        ("PENDING", "launch_failed_requeued_held", "held"),
+        ("SPECIAL_EXIT", "None", "held"),
+        ("EXPEDITING", "None", "idle"),
+        ("COMPLETING", "JobHeldUser", "running"),
+        ("CONFIGURING", "None", "running"),
+        ("STOPPED", "None", "suspended"),
+        ("OF_A_LATER_RELEASE", "None", "unknown"),
+    ],
+)
+def test_states(state, reason, expected):
+    assert jobs_of(job(State=state, Reason=reason))[0].state == expected
+
+
+@pytest.mark.parametrize("state", ["COMPLETED", "CANCELLED", "OUT_OF_MEMORY", "REVOKED"])
+def test_a_job_that_is_gone_is_not_listed(state):
+    assert jobs_of(job(State=state)) == ()
+
+
+@pytest.mark.parametrize(
+    ("reason", "public"),
+    [
+        ("QOSMaxJobsPerUserLimit", "QOSMaxJobsPerUserLimit"),
+        ("ReqNodeNotAvail, UnavailableNodes:n3", "ReqNodeNotAvail"),
+        (
+            "Job's account not permitted to use this partition (gpu allows atlas not cms)",
+            "account not permitted to use this partition",
+        ),
+        (
+            "uid 1001 not in group permitted to use this partition (gpu). groups allowed: staff",
+            "not in group permitted to use this partition",
+        ),
+        ("Reservation ann_3 was deleted", "ReservationDeleted"),
+        ("burst_buffer/lua: no room for ann", "Other"),
+        ("ann", "Other"),
+    ],
+)
+def test_a_reason_names_nobody(reason, public):
+    assert jobs_of(job(State="PENDING", Reason=reason))[0].pending_reason == public
+    assert public_reason(public) == public
+
+
+def test_values_that_cannot_be_read_are_unknown():
+    odd = dict.fromkeys(("SubmitTime", "StartTime", "TimeUsed", "NumCPUs"), "INVALID")
+    (found,) = jobs_of(job(**odd, TimeLimit="UNLIMITED", NodeList="n[9-1]", Name=""))
+    assert found == Job("1", "running", ("short",), "ann", "users")
+
+
+@pytest.mark.parametrize("odd", [job("2_[1-9999999999]"), job("2_[1,3..."), job(Partition="")])
+def test_one_odd_job_spares_the_others(odd):
+    farm = collect_text(squeue=job("5") + odd + job("6"))
+    assert [one.local_id for one in farm.jobs] == ["5", "6"]
+    assert [problem.public for problem in farm.problems] == ["1 of squeue's jobs cannot be read"]
+
+
+def test_a_group_without_a_name_keeps_its_number():
+    assert [one.group for one in jobs_of(job("1"), job("2", GroupID="4711"))] == ["users", "4711"]
+
+
+def test_equal_values_are_shared():
+    first, second = jobs_of(job("1", NumCPUs="1"), job("2"))
+    for field in ("queues", "user", "name", "submit_time", "hosts"):
+        assert getattr(first, field) is getattr(second, field)
+
+
+def test_the_calls_do_not_grow_with_the_farm():
+    provider = text_provider(squeue="".join(job(str(n), GroupID=str(n)) for n in range(300)))
+    assert len(provider.collect(0).jobs) == 300
+    assert provider.runner.calls == ["squeue", "ping", "config", "partitions", "nodes", "getent"]
