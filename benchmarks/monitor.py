@@ -108,7 +108,11 @@ def time_receiver(receiver):
     show("datagrams sent a second", f"{len(payloads) / (sent - started):,.0f}", f"{RATE:,}")
     show("of them not stored", f"{1 - receiver.counters.stored / len(payloads):.3%}", "under 0.1%")
     show("time to store the rest and stop", f"{time.monotonic() - sent:.2f} s")
-    show("receiver's share of a core", f"{used / (sent - started):.0%}")
+    show(
+        "receiver's CPU time over the time of sending",
+        f"{used / (sent - started):.0%}",
+        "under 100%",
+    )
 
 
 @contextlib.contextmanager

@@ -140,9 +140,10 @@ def _decode(data: bytes) -> Datagram:
 def _string_at(data: bytes, at: int) -> tuple[str, int]:
     (size,) = _SIZE.unpack_from(data, at)
     end = at + 4 + size
-    if end + -size % 4 > len(data):
+    padded_end = end + -size % 4
+    if padded_end > len(data):
         raise MalformedError("a string runs past the end")
-    return data[at + 4 : end].decode("utf-8", "replace"), end + -size % 4
+    return data[at + 4 : end].decode("utf-8", "replace"), padded_end
 
 
 def _is_numbered(version: str) -> bool:

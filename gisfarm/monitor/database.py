@@ -86,6 +86,7 @@ def writing(path: Path) -> Iterator[sqlite3.Connection]:
         database.execute("PRAGMA cache_size = -32768")
         database.execute("PRAGMA wal_autocheckpoint = 8192")
         database.execute("PRAGMA journal_size_limit = 67108864")
+        database.execute("PRAGMA temp_store = MEMORY")
         if is_new:
             database.executescript(_SCHEMA)
         yield database

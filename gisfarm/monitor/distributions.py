@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import bisect
 import math
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Callable, NamedTuple, Optional
 
 from gisfarm.monitor.keys import Value
@@ -41,7 +41,8 @@ class Distribution(NamedTuple):
 class _Classes(NamedTuple):
     labels: list[str]
     edges: list[float]
-    place: Callable[[Value], int]
+    # For each value, the index of its label.
+    places: Callable[[Iterable[Value]], list[int]]
 
 
 def distribution_of(
@@ -51,11 +52,13 @@ def distribution_of(
     if not pairs:
         return Distribution([], [], [])
     classes = _classes([value for value, _ in pairs], bins)
-    grouping = _classes([group for _, group in pairs if group is not None], groups)
+    group_values = [group for _, group in pairs if group is not None]
+    grouping = _classes(group_values, groups)
     labels = [*grouping.labels, NOT_REPORTED if is_grouped else ALL]
     members: defaultdict[int, list[Value]] = defaultdict(list)
+    places = iter(grouping.places(group_values))
     for value, group in pairs:
-        members[len(labels) - 1 if group is None else grouping.place(group)].append(value)
+        members[len(labels) - 1 if group is None else next(places)].append(value)
     return Distribution(
         classes.labels,
         classes.edges,
@@ -64,7 +67,7 @@ def distribution_of(
 
 
 def _group(label: str, values: list[Value], classes: _Classes) -> Group:
-    counts = Counter(map(classes.place, values))
+    counts = Counter(classes.places(values))
     summary = None
     if numbers := sorted(value for value in values if not isinstance(value, str)):
         median = (numbers[len(numbers) // 2] + numbers[(len(numbers) - 1) // 2]) / 2
@@ -87,7 +90,7 @@ def _classes(values: Sequence[Value], most: int) -> _Classes:
         shown.sort()
     places = {value: place for place, value in enumerate(shown)}
     labels = [str(value) for value in shown] + [OTHER] * (len(counts) > most)
-    return _Classes(labels, [], lambda value: places.get(value, most))
+    return _Classes(labels, [], lambda some: [places.get(value, most) for value in some])
 
 
 def _ranges(low: float, high: float, most: int, *, has_text: bool) -> _Classes:
@@ -98,9 +101,9 @@ def _ranges(low: float, high: float, most: int, *, has_text: bool) -> _Classes:
     first, last = math.floor(low / width), math.floor(high / width) + 1
     edges = [round(step * width, -exponent) for step in range(first, last + 1)]
     labels = [f"{start:.12g} to {end:.12g}" for start, end in zip(edges, edges[1:])]
-    count = len(labels)
+    inner, other = edges[1:-1], len(labels)
 
-    def place(value: Value) -> int:
-        return count if isinstance(value, str) else bisect.bisect_right(edges, value, 1, count) - 1
+    def places(values: Iterable[Value]) -> list[int]:
+        return [other if isinstance(one, str) else bisect_right(inner, one) for one in values]
 
-    return _Classes(labels + [OTHER] * has_text, edges, place)
+    return _Classes(labels + [OTHER] * has_text, edges, places)

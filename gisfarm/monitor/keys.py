@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import re
 from typing import NamedTuple, Optional, Union
 
@@ -111,8 +110,9 @@ def typed(key: Key, value: Value) -> Value | None:
         if key.unit is None or not _NUMBER.fullmatch(value):
             return value or None
         value = float(value)
-    if math.isnan(value) or abs(value) > _LARGEST:
+    # Written so that NaN fails it.
+    if not -_LARGEST <= value <= _LARGEST:
         return None
-    if abs(value) < 2**53 and value == int(value):
+    if not value % 1 and abs(value) < 2**53:
         value = int(value)
     return str(value) if key.unit is None else value

@@ -161,14 +161,15 @@ class Reports:
     ) -> Distribution:
         """How the latest values of `key` are spread over the jobs, for each value of `by`."""
         ids = {info.name: number for number, info in self._keys().items()}
-        lookup = "(SELECT value FROM latest WHERE job = jobs.id AND key = :{})"
+        # Two look-ups for each job, in the order of the file, rather than a scan of all values.
         pairs = self._rows(
-            f"SELECT {lookup.format('key')}, {lookup.format('by')} FROM jobs",
+            "SELECT shown.value, grouped.value FROM jobs NOT INDEXED "
+            "CROSS JOIN latest shown ON shown.job = jobs.id AND shown.key = :key "
+            "LEFT JOIN latest grouped ON grouped.job = jobs.id AND grouped.key = :by",
             key=ids.get(describe(key).name),
             by=ids.get(describe(by).name) if by else None,
         )
-        given = [pair for pair in pairs if pair[0] is not None]
-        return distribution_of(given, is_grouped=bool(by), bins=bins, groups=groups)
+        return distribution_of(pairs, is_grouped=bool(by), bins=bins, groups=groups)
 
     def _keys(self) -> dict[int, KeyInfo]:
         return {

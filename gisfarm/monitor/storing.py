@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import sqlite3
 from collections.abc import Iterable
@@ -20,9 +21,11 @@ _MAX_INTERVAL = 86400
 _REORDER_SECONDS = 10
 # Dropping more jobs than this at once would hold up the datagrams that wait.
 _DROP_AT_ONCE = 500
+_VALUES_AT_ONCE = 64
 
 _SET_LATEST = f"""
-INSERT INTO latest VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (job, key) DO UPDATE
+INSERT INTO latest SELECT ?, column1, column2, ?, ?, ? FROM (VALUES {{pairs}}) WHERE true
+ON CONFLICT (job, key) DO UPDATE
 SET value = excluded.value, time = excluded.time,
     instance = excluded.instance, sequence = excluded.sequence
 WHERE CASE WHEN instance = excluded.instance AND abs(time - excluded.time) < {_REORDER_SECONDS}
@@ -119,7 +122,9 @@ class Store:
             self._add_status(job, stamp, status)
             values["Status"] = status
         keyed = self._keyed(job, values)
-        self._database.executemany(_SET_LATEST, [(job, key, one, *stamp) for key, _, one in keyed])
+        for start in range(0, len(keyed), _VALUES_AT_ONCE):
+            flat = [part for key, _, one in keyed[start:][:_VALUES_AT_ONCE] for part in (key, one)]
+            execute(_set_latest(len(flat) // 2), (job, *stamp, *flat))
         if numbers := {
             key: one for key, name, one in keyed if describe(name).plotted and type(one) is not str
         }:
@@ -151,7 +156,11 @@ class Store:
         """The values that are within the limits, with their keys' ids. Standard keys always are."""
         execute = self._database.execute
         own: set[int] = set()
-        if not values.keys() <= STANDARD.keys():
+        if values.keys() <= STANDARD.keys():
+            # The usual report: there is nothing to limit, and nothing new to note of its keys.
+            if values.keys() <= self._numeric:
+                return [(self._key_ids[name], name, value) for name, value in values.items()]
+        else:
             held = execute("SELECT key FROM latest WHERE job = ?", (job,))
             own = self._own_key_ids.intersection(key for (key,) in held)
         keyed = []
@@ -203,6 +212,12 @@ class Store:
         execute("DELETE FROM samples WHERE job = ?", (job,))
         self._database.executemany(_ADD_SAMPLE, [(job, row[0] // step, *row) for row in rows])
         return step, count
+
+
+@functools.cache
+def _set_latest(count: int) -> str:
+    """One statement for many values: each statement hands the interpreter to the other thread."""
+    return _SET_LATEST.format(pairs=", ".join(["(?, ?)"] * count))
 
 
 def _interval(values: dict[str, Value]) -> int | None:

@@ -117,9 +117,11 @@ class _Supervision:
             number = signal.sigwait(_AWAITED)
             if number == signal.SIGTERM:
                 self._tell_monitor(TOLD_TO_END)
-            if number != signal.SIGCHLD and not self._reached_the_group(number):
+            if number != signal.SIGCHLD:
                 with contextlib.suppress(OSError):
-                    os.kill(self._child, number)
+                    # Some commands, such as timeout, move to a group of their own.
+                    if not self._reached_the_group(number) or self._has_left_the_group():
+                        os.kill(self._child, number)
         return wait_status
 
     def dismiss_helpers(self, wait_status: int) -> None:
@@ -156,6 +158,9 @@ class _Supervision:
             with contextlib.suppress(OSError):
                 notice = NOTICE.pack(event, wait_status, self._peak_kilobytes)
                 self._monitor.line.send(notice, socket.MSG_DONTWAIT)
+
+    def _has_left_the_group(self) -> bool:
+        return os.getpgid(self._child) != os.getpgrp()
 
     def _reached_the_group(self, number: int) -> bool:
         if not self._witness:

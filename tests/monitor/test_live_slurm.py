@@ -1,3 +1,4 @@
+import json
 import shlex
 
 import pytest
@@ -62,10 +63,28 @@ def test_each_array_task_is_a_job(submit):
         assert job.job == f"j_{index}"
 
 
-def test_known_cpu_and_memory(own_slurm, submit):
-    own_slurm.wait_for_state(submit([*BURN, "200", "1", "3"]), "COMPLETED")
+def test_known_cpu_and_memory_reach_the_exported_archive(own_slurm, submit, directory, tmp_path):
+    gisfarm("publish")
+    local_id = submit([*BURN, "200", "1", "3"], "--cpus-per-task=2")
+    own_slurm.wait_for_state(local_id, "COMPLETED")
     details = wait_for_state("j", "succeeded")
     values = values_of(details)
     assert 1.95 <= values["CPUTime"] <= 2.8
     assert 200 <= values["MemoryMax"] <= 230
     assert 200 <= max(value for _, value in details.series["Memory"].points) <= 230
+
+    # Reports can neither change what the batch system said nor make up a job.
+    gisfarm("report", "--task=task", "--job=j", "--status=Failed", "User=impostor")
+    gisfarm("report", "--task=task", "--job=forged", "--status=Succeeded", "LocalJobID=999")
+    wait_for_state("forged", "succeeded")
+    gisfarm("publish")
+    gisfarm("history", "export", "--format=clustercockpit", "-o", tmp_path / "archive")
+    (file,) = (tmp_path / "archive").glob("**/meta.json")
+    meta = json.loads(file.read_text())
+    assert (meta["jobId"], meta["jobState"]) == (int(local_id), "completed")
+    assert meta["user"] == own_slurm.user
+    statistics = meta["statistics"]
+    assert statistics["mem_used"]["unit"] == {"base": "B", "prefix": "G"}
+    assert 200 <= statistics["mem_used"]["max"] * 1e9 / 2**20 <= 230
+    assert 1.95 <= statistics["cpu_load"]["avg"] * values["WallTime"] <= 2.8
+    assert not {"mem_used", "cpu_load", "net_bw"} & set(meta["metaData"]["unmeasured"].split(","))

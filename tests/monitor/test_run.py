@@ -122,6 +122,13 @@ def test_a_signal_arrives_exactly_once(udp_listener, kill):
         assert process.stdout.read() == "3\n"
 
 
+def test_a_signal_to_the_group_follows_a_command_that_left_it(udp_listener):
+    with started(sys.executable, "-c", f"import os; os.setpgrp(){COUNTER}") as process:
+        os.killpg(process.pid, signal.SIGRTMIN)
+        os.kill(process.pid, signal.SIGRTMIN + 1)
+        assert process.stdout.read() == "1\n"
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_dead_or_frozen_monitor_changes_nothing(udp_listener, number):
     script = 'echo; read line; echo a=1 >>"$GISFARM_REPORT_FILE" && echo "$line"; exit 3'

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from gisfarm.config.loading import load_settings
 from gisfarm.errors import StateError
+from gisfarm.monitor.checkup import check_monitor
 from gisfarm.monitor.distributions import distribution_of
 from gisfarm.monitor.measurements import open_measurements
 from gisfarm.monitor.queries import open_reports
@@ -234,3 +235,13 @@ def test_a_newer_or_damaged_store_is_refused_and_left_alone(state_dir):
             with pytest.raises(StateError, match=complaint):
                 use()
         assert file.read_bytes() == content
+
+
+def test_the_checkup(configure):
+    assert not list(check_monitor(load_settings()))
+    store_reports([datagram("j", {"Status": "Running"}, at=T)])
+    configure("monitor: {listen: 0.0.0.0}")
+    counted, warning = check_monitor(load_settings())
+    assert ("1 lost" in counted.message, warning.level) == (True, "warning")
+    configure("monitor: {password_file: /missing}")
+    assert [finding.level for finding in check_monitor(load_settings())] == ["critical"]
