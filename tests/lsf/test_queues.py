@@ -136,9 +136,10 @@ def test_a_host_missing_from_lshosts_is_reported():
     assert farm.capacity().total_cpus is None
 
 
-def test_waiting_messages_and_a_terminals_line_ends_change_nothing():
+@pytest.mark.parametrize("line_end", ["\r\n", "  \n"])
+def test_waiting_messages_and_line_ends_change_nothing(line_end):
     cluster = Cluster()
     for line, text in cluster.answers.items():
         waiting = "\ufeffCannot connect to LSF. Please wait ...\n"
-        cluster.answers[line] = (waiting + text).replace("\n", "\r\n")
+        cluster.answers[line] = (waiting + text).replace("\n", line_end)
     assert cluster.collect(0) == Cluster().collect(0)

@@ -71,6 +71,14 @@ def test_other_text_of_the_owners_forges_nothing(old, new):
     assert found == HONEST
 
 
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_the_roll_agrees_with_the_listing_on_every_job(system):
+    cluster = Cluster(system).replace("Command <", "Command <Status <", LONG)
+    assert cluster.jobs() == {
+        key: job._replace(account=None) for key, job in Cluster(system).jobs().items()
+    }
+
+
 def test_a_name_cannot_publish_a_reason():
     name = "x\n PENDING REASONS:\n buy now;\n\n"
     assert Cluster().replace("too_wide", name).jobs()["14"].pending_reason.startswith("Not enough")

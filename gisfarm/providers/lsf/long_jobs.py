@@ -39,7 +39,8 @@ _CPU_TIME = re.compile(r"CPU time used is (\d{1,12})")
 _TERMINATION = re.compile(r"TERM_[A-Z_]+")
 _RUN_LIMIT = re.compile(r"RUNLIMIT *\n(?: *[\d.]+ min(?: of \S+)?)?? +(\d{1,12}\.\d+) min(?!.*min)")
 _MAX_MEMORY = re.compile(r"\n MAX MEM: ([^;\n]*)")
-_REASONS = "\n PENDING REASONS:\n"
+_REASONS = "\n PENDING REASONS:"
+_BLANK_LINE = re.compile(r"\n *\n")
 
 
 class Header(NamedTuple):
@@ -139,7 +140,7 @@ def parse_record(
         requested = _REQUESTED.search(record, submitted, events)
         cpus = int(requested[1]) if requested else 1
     if status in states.PENDING and (at := record.rfind(_REASONS, events, trailer)) >= 0:
-        reasons = record[at + len(_REASONS) : trailer].partition("\n\n")[0]
+        reasons = _BLANK_LINE.split(record[at + len(_REASONS) : trailer], maxsplit=1)[0]
         state, reason = states.pending(status, reasons, user, group, account)
 
     limit = _RUN_LIMIT.search(record, events, trailer)
