@@ -6,7 +6,7 @@ Lists are applied to sets of users, never user by user: there may be 50,000, and
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, compress
@@ -88,20 +88,21 @@ class _Judge:
         """The users that a list turns away: `AccessList.admits`, for all of them at once."""
         if access_list not in self._refusals:
             if access_list.kind == "user":
-                admitted = self._passing(access_list, self._everyone)
+                admitted = self._passing(access_list, self._everyone_sorted)
             else:
                 by_name = self._by_group if access_list.kind == "group" else self._by_account
-                admitted = set().union(*(by_name[n] for n in self._passing(access_list, by_name)))
+                passing = self._passing(access_list, sorted(by_name))
+                admitted = set().union(*(by_name[name] for name in passing))
             self._refusals[access_list] = self._everyone - admitted
         return self._refusals[access_list]
 
-    def _passing(self, access_list: AccessList, names: Collection[str]) -> set[str]:
+    def _passing(self, access_list: AccessList, sorted_names: Sequence[str]) -> set[str]:
         passing: set[str] = set()
         # The first rule that matches decides, so it is applied last.
         for allow, pattern in reversed(access_list.rules):
             key = access_list.kind, pattern
             if key not in self._matches:
-                self._matches[key] = matching(names, pattern)
+                self._matches[key] = matching(sorted_names, pattern)
             if allow:
                 passing |= self._matches[key]
             else:
@@ -133,12 +134,20 @@ class _Judge:
 
     @cached_property
     def _everyone(self) -> set[str]:
-        single = set(self._subject_keys) - self._alternatives.keys()
-        return single.union(*self._alternatives.values(), *self._vo_members.values())
+        return self._mapped_users.union(*self._alternatives.values(), *self._vo_members.values())
 
     @cached_property
-    def _named_users(self) -> set[str]:
-        return self._named("user").union(*self._account_users.values())
+    def _everyone_sorted(self) -> list[str]:
+        return sorted(self._everyone)
+
+    @cached_property
+    def _mapped_users(self) -> set[str]:
+        return {u for u in set(chain.from_iterable(self._mapfile.subjects.values())) if u[0] != "."}
+
+    @cached_property
+    def _named_users(self) -> list[str]:
+        """Users that exist, though the name service may not list them."""
+        return sorted(self._mapped_users.union(self._named("user"), *self._account_users.values()))
 
     @cached_property
     def _by_group(self) -> dict[str, set[str]]:

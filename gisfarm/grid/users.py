@@ -6,9 +6,12 @@ import contextlib
 import fnmatch
 import grp
 import pwd
+import re
+import sys
 import time
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from gisfarm.grid.cache import Cache
@@ -21,12 +24,11 @@ def is_pattern(name: str) -> bool:
     return "*" in name or "?" in name or "[" in name
 
 
-def matching(names: Collection[str], pattern: str) -> set[str]:
-    if pattern == "*":
-        return set(names)
-    if is_pattern(pattern):
-        return set(fnmatch.filter(names, pattern))
-    return {pattern} if pattern in names else set()
+def matching(sorted_names: Sequence[str], pattern: str) -> set[str]:
+    stem = re.split(r"[*?[]", pattern, maxsplit=1)[0]
+    end = stem + ("\0" if stem == pattern else chr(sys.maxunicode))
+    candidates = sorted_names[bisect_left(sorted_names, stem) : bisect_left(sorted_names, end)]
+    return set(candidates if pattern in (stem, f"{stem}*") else fnmatch.filter(candidates, pattern))
 
 
 def stands_for(name: str, user: str) -> bool:
@@ -37,17 +39,16 @@ def stands_for(name: str, user: str) -> bool:
 class LocalUsers:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._pools: dict[str, set[str]] = {}
 
-    def expand(self, name: str, also_known: Collection[str] = ()) -> set[str]:
-        """The users that a name, a pattern or a pool stands for."""
+    def expand(self, name: str, also_known: Sequence[str] = ()) -> set[str]:
+        """The users that a name, a pattern or a pool stands for. `also_known` is sorted."""
         if name.startswith("."):
-            if name not in self._pools:
-                self._pools[name] = _in_pool(name, self._listed_gids)
             # Where the pool's users are not listed, its customary first one stands for them.
-            return (self._pools[name] or {f"{name[1:]}001"}) | _in_pool(name, also_known)
+            return (_in_pool(name, self._listed_names) or {f"{name[1:]}001"}) | _in_pool(
+                name, also_known
+            )
         if is_pattern(name):
-            found = matching(self._listed_gids, name) | matching(also_known, name)
+            found = matching(self._listed_names, name) | matching(also_known, name)
             return found or {name.replace("*", "001")}
         return {name}
 
@@ -99,6 +100,10 @@ class LocalUsers:
         return {entry.pw_name: entry.pw_gid for entry in pwd.getpwall()}
 
     @cached_property
+    def _listed_names(self) -> list[str]:
+        return sorted(self._listed_gids)
+
+    @cached_property
     def _listed_by_gid(self) -> dict[int, list[str]]:
         users = defaultdict(list)
         for user, gid in self._listed_gids.items():
@@ -110,9 +115,9 @@ class LocalUsers:
         return grp.getgrall()
 
 
-def _in_pool(pool: str, users: Iterable[str]) -> set[str]:
+def _in_pool(pool: str, sorted_users: Sequence[str]) -> set[str]:
     stem = pool[1:]
-    return {user for user in users if user.startswith(stem) and user[len(stem) :].isdigit()}
+    return {user for user in matching(sorted_users, f"{stem}*") if user[len(stem) :].isdigit()}
 
 
 def _primary_gid(user: str) -> int | None:

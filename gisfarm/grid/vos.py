@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -36,7 +36,7 @@ class Vos:
         self._users = users
         self._by_owner: dict[Owner, str | None] = {}
 
-    def members(self, name: str, also_known: Collection[str] = ()) -> set[str]:
+    def members(self, name: str, also_known: Sequence[str] = ()) -> set[str]:
         vo = self.definitions[name]
         named = (self._users.expand(user, also_known) for user in vo.users)
         return self._group_members[name].union(*named)

@@ -115,7 +115,10 @@ def _share_entries(
     shares: dict[str, str],
     environments: dict[str, Environment],
 ) -> Iterator[Entry]:
-    subject_rules = cache(lambda subjects: tuple(f"DN:{subject}" for subject in subjects))
+    @cache
+    def subject_rules(subjects: tuple[str, ...]) -> tuple[str, ...]:
+        # LDAP ignores runs of blanks, and refuses a repeated value.
+        return tuple({" ".join(one.split()): f"DN:{one}" for one in subjects}.values())
 
     def rules_of(view: View) -> Sequence[str]:
         # A VO's rule is on its own share alone, since clients add up the shares that match.

@@ -78,6 +78,13 @@ def test_name_service_that_lists_nothing_is_asked_once(completed, name_service):
     assert name_service.questions == asked > 0
 
 
+def test_vo_pattern_covers_mapped_users_unknown_here(completed, name_service, mapfile):
+    mapfile.write_text("/CN=A lhcb-a\n/CN=B other\n")
+    queues = (Queue("q", access=(only("account", "lhcb"),)),)
+    config = "grid: {mapfile: map, vos: {lhcb: {users: 'lhcb*', accounts: lhcb}}}"
+    assert completed(config, queues=queues).queues[0].authorized_subjects == ("/CN=A",)
+
+
 def test_real_users_and_groups(completed, mapfile):
     me = pwd.getpwuid(os.getuid())
     mapfile.write_text(f'"/CN=Me" {me.pw_name}\n"/CN=Stranger" nobody-here\n')

@@ -20,7 +20,8 @@ def test_queues_override_the_site(completed, tmp_path):
           storage_elements: [se2, se1]
           applications: [ROOT, GEANT4]
           queues:
-            'l*': {scratch: /on/nodes, measure_scratch: false, applications: [], storage_elements: x}
+            'l*': {scratch: /on/nodes, measure_scratch: false, applications: []}
+            'lo*': {storage_elements: se9}
             long: {storage_elements: se3}
     """).queues
     assert abs(short.scratch_free_mb - shutil.disk_usage(tmp_path).free / 2**20) < 2048

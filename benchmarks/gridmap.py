@@ -1,0 +1,77 @@
+"""What a large grid-mapfile adds to a steady `gisfarm publish`.
+
+A real Slurm with 50 partitions is published into private directories, by whole commands. One
+directory gets no grid-mapfile. The others get one of 50,000 subjects, each with a user of its
+own, in two cases: every partition admits everyone; and each has its own access lists, so that
+all 50 lists of subjects differ. After a first run that fills each directory, the cases take
+turns, and the fastest of three runs counts.
+"""
+
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.support.directory import PrivateDirectory
+from tests.support.slurm import SlurmLab
+
+SUBJECTS = 50_000
+QUEUES = 50
+RUNS = 3
+TARGET_SECONDS = 1.0
+
+
+def configurations(mapfile):
+    def hiding(prefix):
+        queues = f"{{'[!op]*': {{hide: true}}, '{prefix}*': {{hide: true}}}}"
+        return f"jobmanagers: [{{provider: slurm, queues: {queues}}}]\n"
+
+    vos = ", ".join(f"vo{n}: {{users: 'vo{n}-*', accounts: vo{n}}}" for n in range(QUEUES))
+    return {
+        "no grid-mapfile": hiding("picky"),
+        "open queues": hiding("picky") + f"grid: {{mapfile: {mapfile}}}",
+        "50 different lists": hiding("open") + f"grid: {{mapfile: {mapfile}, vos: {{{vos}}}}}",
+    }
+
+
+def publish(directory, slurm):
+    start = time.perf_counter()
+    directory.gisfarm("publish", env=slurm.env, timeout=900)
+    return time.perf_counter() - start
+
+
+def main():
+    partitions = "\n".join(
+        f"PartitionName=open{n} Nodes=n1\nPartitionName=picky{n} Nodes=n1 DenyAccounts=vo{n}"
+        for n in range(QUEUES)
+    )
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        mapfile = folder / "grid-mapfile"
+        mapfile.write_text(
+            "".join(
+                f'"/DC=org/DC=example/OU=People/CN=User {n}" vo{n % QUEUES}-{n}\n'
+                for n in range(SUBJECTS)
+            )
+        )
+        slurm = stack.enter_context(SlurmLab(conf=partitions))
+        cases = {
+            name: stack.enter_context(PrivateDirectory(folder / str(position), config))
+            for position, (name, config) in enumerate(configurations(mapfile).items())
+        }
+        first = {name: publish(directory, slurm) for name, directory in cases.items()}
+        rounds = [{name: publish(one, slurm) for name, one in cases.items()} for _ in range(RUNS)]
+        subject = "(farmAuthorizedUser=/DC=org/DC=example/OU=People/CN=User 7)"
+        admitting = [len(directory.search(subject, "1.1")) for directory in cases.values()]
+        assert admitting == [0, QUEUES, QUEUES - 1], admitting
+    steady = {name: min(times[name] for times in rounds) for name in cases}
+    base = steady["no grid-mapfile"]
+    print(f"{SUBJECTS:,} subjects over {QUEUES} queues")
+    for name, seconds in steady.items():
+        added = f", adds {seconds - base:.2f} s (target: at most {TARGET_SECONDS:g} s)"
+        line = f"{name:20} first run {first[name]:6.2f} s, steady {seconds:.2f} s"
+        print(line + (added if name != "no grid-mapfile" else ""))
+
+
+if __name__ == "__main__":
+    main()
