@@ -1,0 +1,188 @@
+"""`gisfarm publish` beside a bare squeue, BDII and ARC, on real Slurm and real slapd.
+
+For each size, Slurm gets that many distinct pending jobs. Between rounds 5% of them change: a
+third of those end, a third are new and a third are put on hold. In each round every tool runs
+once on the same state, and ratios are taken within the round. gisfarm is timed as a whole
+process with default settings, history and wait estimates included. BDII is handed the LDIF that
+`gisfarm ldif` prints. The first load is compared with ldapmodify adding that LDIF to a like
+directory. The large running farm is a grown recording, so its time is gisfarm's and slapd's alone.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.grown_slurm import grow
+from benchmarks.peers import BARE_SQUEUE, BdiiPeer, ceinfo_command
+from tests.support.directory import PrivateDirectory
+from tests.support.slurm import SlurmLab
+
+CHANGED = 0.05
+# The peak of our own process: getrusage would report that of squeue, its child.
+PUBLISH = """\
+import atexit, sys
+from gisfarm.cli import main
+atexit.register(lambda: print(*(l.split()[1] for l in open('/proc/self/status') if 'VmHWM' in l)))
+sys.exit(main(['publish', *sys.argv[1:]]))
+"""
+TARGETS = {
+    (100_000, "squeue"): "at most 2.5",
+    (10_000, "squeue"): "at most 5",
+    (100_000, "BDII"): "at least 3",
+    (10_000, "BDII"): "at least 1",
+    (100_000, "CEinfo.pl"): "at least 10",
+    (10_000, "CEinfo.pl"): "at least 8",
+    (100_000, "MB"): "at most 250",
+    (10_000, "MB"): "under 150",
+    (100_000, "first"): "at most 1.5",
+}
+
+
+def timed(command, env):
+    began = time.perf_counter()
+    subprocess.run(command, env={**os.environ, **env}, capture_output=True, check=True)
+    return time.perf_counter() - began
+
+
+def publish(env, *options):
+    """Seconds and peak megabytes."""
+    began = time.perf_counter()
+    output = subprocess.check_output(
+        [sys.executable, "-c", PUBLISH, *options], env={**os.environ, **env}
+    )
+    return time.perf_counter() - began, int(output) / 1024
+
+
+def show(label, values, unit="", target=None):
+    spread = f"({min(values):.2f} to {max(values):.2f})" if len(values) > 1 else ""
+    goal = f"target: {target}" if target else ""
+    print(f"  {label:34}{statistics.median(values):8.2f} {unit:3}{spread:20}{goal}", flush=True)
+
+
+def churn(slurm, waiting):
+    third = round(len(waiting) * CHANGED / 3)
+    ended, held = waiting[:third], waiting[third : 2 * third]
+    slurm.run("scancel", *ended)
+    slurm.run("scontrol", "hold", ",".join(held))
+    return [*waiting[2 * third :], *held, *slurm.load(third)]
+
+
+def count_calls(env, folder):
+    """How many batch commands one run starts."""
+    folder.mkdir()
+    for name in ("squeue", "scontrol", "sinfo", "sacct", "sacctmgr"):
+        (folder / name).write_text(
+            f'#!/bin/sh\necho >> {folder}/calls\nexec {shutil.which(name)} "$@"'
+        )
+        (folder / name).chmod(0o755)
+    publish({**env, "PATH": f"{folder}:{os.environ['PATH']}"})
+    return len((folder / "calls").read_text())
+
+
+def measure(size, rounds, with_peers, folder):
+    with ExitStack() as stack:
+        slurm = stack.enter_context(SlurmLab())
+        for partition in ("short", "long"):
+            slurm.run("scontrol", "update", f"PartitionName={partition}", "State=DOWN")
+        waiting = slurm.load(size)
+        directory = stack.enter_context(PrivateDirectory(folder / "state", ""))
+        env = {**slurm.env, **directory.env}
+
+        def ldif():
+            return directory.gisfarm("ldif", env=env).stdout
+
+        print(f"{size:,} jobs", flush=True)
+        first_seconds, first_megabytes = publish(env)
+        with PrivateDirectory(folder / "alone", "") as empty:
+            entries = ldif().partition("\n\n")[2]
+            began = time.perf_counter()
+            empty.modify(entries)
+            alone = time.perf_counter() - began
+        show("first load", [first_seconds], "s")
+        show(
+            "first load / ldapmodify alone",
+            [first_seconds / alone],
+            "",
+            TARGETS.get((size, "first")),
+        )
+        if with_peers:
+            bdii = stack.enter_context(BdiiPeer(folder / "bdii"))
+            bdii.seconds_to_publish(ldif())
+            ceinfo = ceinfo_command(folder / "arc")
+
+        seconds, megabytes = defaultdict(list), []
+        for _ in range(rounds):
+            waiting = churn(slurm, waiting)
+            seconds["squeue"].append(timed(BARE_SQUEUE, env))
+            ours, peak = publish(env)
+            seconds["gisfarm"].append(ours)
+            megabytes.append(peak)
+            if with_peers:
+                seconds["BDII"].append(bdii.seconds_to_publish(ldif()))
+                seconds["CEinfo.pl"].append(timed(ceinfo, env))
+        assert len(directory.search("(objectClass=farmJob)", "1.1")) == size
+
+        for name, values in seconds.items():
+            show(name, values, "s")
+        ours = seconds.pop("gisfarm")
+        for name, theirs in seconds.items():
+            ratios = [a / b if name == "squeue" else b / a for a, b in zip(ours, theirs)]
+            label = "gisfarm / squeue" if name == "squeue" else f"{name} / gisfarm"
+            show(label, ratios, "", TARGETS.get((size, name)))
+        show("peak memory, steady", megabytes, "MB", TARGETS.get((size, "MB")))
+        verify_seconds, verify_megabytes = publish(env, "--verify")
+        show("peak memory, first load", [first_megabytes], "MB")
+        show("peak memory, --verify", [verify_megabytes], "MB")
+        show("--verify", [verify_seconds], "s")
+        show("calls to the batch system", [count_calls(env, folder / "counting")])
+        return statistics.median(ours)
+
+
+def measure_small_farm(folder):
+    with SlurmLab(samples=True) as slurm, PrivateDirectory(folder / "state", "") as directory:
+        runs = [publish({**slurm.env, **directory.env})[0] for _ in range(11)]
+    print("A small farm: 7 queues, 4 nodes, 69 jobs")
+    show("gisfarm", runs[1:], "s", "under 0.5")
+
+
+def measure_running_farm(rounds, folder):
+    with PrivateDirectory(folder / "state", "") as directory:
+        steps = [grow(folder / f"step{step}", step=step) for step in range(rounds + 1)]
+        runs = [publish(directory.env, "--replay", step) for step in steps]
+    print("50,000 running jobs on 10,000 nodes in 200 queues, from a recording")
+    show("first load", [runs[0][0]], "s")
+    show("gisfarm", [seconds for seconds, _ in runs[1:]], "s")
+    show("peak memory, steady", [megabytes for _, megabytes in runs[1:]], "MB")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="*", default=[1000, 10_000, 100_000])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-peers", action="store_true", help="leave out BDII and ARC")
+    parser.add_argument("--no-recording", action="store_true", help="leave out the running farm")
+    args = parser.parse_args()
+    print("Medians, with the least and the most of the rounds.")
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def folder():
+            return Path(tempfile.mkdtemp(dir=scratch))
+
+        measure_small_farm(folder())
+        ours = {n: measure(n, args.rounds, not args.no_peers, folder()) for n in args.sizes}
+        if {10_000, 100_000} <= ours.keys():
+            show("from 10,000 to 100,000 jobs", [ours[100_000] / ours[10_000]], "", "at most 12")
+        if not args.no_recording:
+            measure_running_farm(args.rounds, folder())
+
+
+if __name__ == "__main__":
+    main()
