@@ -202,12 +202,17 @@ class SlurmLab:
         wait_for(lambda: set(self.run("sinfo", "-ahN", "-o", "%T").split()) == {"idle"})
 
     def _start_accounting(self):
+        options = (
+            *("--no-defaults", f"--user={self.user}", f"--datadir={self.folder}/database"),
+            *("--innodb-flush-method=nosync", "--innodb-log-file-size=8M", "--skip-sync-frm"),
+            "--debug-no-sync",
+        )
+        # slurmdbd needs the system tables for its stored procedures.
+        self.run("mariadb-install-db", *options, "--skip-test-db", "--skip-name-resolve")
         self._launch(
             "database",
-            *("mariadbd", "--no-defaults", "--skip-grant-tables", f"--user={self.user}"),
-            *(f"--datadir={self.folder}/database", f"--socket={self.folder}/database.sock"),
+            *("mariadbd", *options, "--skip-grant-tables", f"--socket={self.folder}/database.sock"),
             *("--bind-address=127.0.0.1", f"--port={self._ports['database']}"),
-            *("--innodb-flush-method=nosync", "--innodb-log-file-size=8M", "--skip-sync-frm"),
         )
         self._wait_for_port("database")
         self._launch("slurmdbd", "slurmdbd", "-D")
