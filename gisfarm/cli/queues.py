@@ -160,9 +160,9 @@ def _styled(word: str) -> Text:
 def _heading(jobmanager: PublishedJobManager) -> list[Text]:
     system = " ".join(filter(None, (jobmanager.lrms_type, jobmanager.lrms_version)))
     name = f"{shown(jobmanager.site)}  {shown(jobmanager.id)}"
-    state = [f"{shown(system)}: " if system else "", _styled(shown(jobmanager.health))]
+    label = f"{shown(system)}: " if system else ""
     return [
         Text(name, "bold"),
-        Text.assemble(*state, f", {_listing.age_of(jobmanager)}"),
+        Text.assemble(label, _styled(shown(jobmanager.health)), f", {_listing.age_of(jobmanager)}"),
         *(Text(shown(cause), "yellow") for cause in jobmanager.health_info),
     ]

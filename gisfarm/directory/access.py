@@ -44,13 +44,15 @@ def reader_dn(reader: ReaderSettings) -> str:
 def subject_dn(subject: str) -> str:
     """A certificate's subject as slapd sees it: /O=Grid/CN=host/ce becomes CN=host/ce,O=Grid."""
     if not subject.startswith("/"):
-        return subject
+        return subject.replace('\\"', "\\22")
     parts = (part.partition("=") for part in re.split(r"/(?=[A-Za-z0-9.]+=)", subject)[:0:-1])
     return ",".join(f"{name}={escape_dn_value(value)}" for name, _, value in parts)
 
 
-def access_rules(readers: Sequence[ReaderSettings], *, with_glue: bool) -> list[Directive]:
-    trusted = "".join(f"\n  by {who} read" for who in _trusted(readers))
+def access_rules(
+    publisher: str, readers: Sequence[ReaderSettings], *, with_glue: bool
+) -> list[Directive]:
+    trusted = "".join(f"\n  by {who} read" for who in _trusted(publisher, readers))
     rules = [
         f"to *{trusted}\n  by * break",
         # `search` lets a filter test a value; the schema leaves it no test but equality.
@@ -65,8 +67,9 @@ def access_rules(readers: Sequence[ReaderSettings], *, with_glue: bool) -> list[
     return [("access", rule) for rule in [*rules, "to * by * read"]]
 
 
-def _trusted(readers: Sequence[ReaderSettings]) -> Iterator[str]:
-    yield f"dn.exact={quoted(local_user_dn(0, 0))}"
+def _trusted(publisher: str, readers: Sequence[ReaderSettings]) -> Iterator[str]:
+    if publisher != (root := local_user_dn(0, 0)):
+        yield f"dn.exact={quoted(root)}"
     for reader in readers:
         if reader.subject:
             yield f"dn.exact={quoted(subject_dn(reader.subject))} tls_ssf=128"

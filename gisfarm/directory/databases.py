@@ -12,6 +12,7 @@ GRID = "o=grid"
 GLUE = "o=glue"
 MODULES = ("back_mdb", "syncprov")
 # Kept sorted, a list of 50,000 subjects is searched by halves and checked for repeats quickly.
+# `multival` would save no more time, and makes slapd 2.5.13 crash when one subject is removed.
 SORTED_ATTRIBUTES = " ".join(TESTABLE)
 
 _INDEXED = {
@@ -37,8 +38,6 @@ def data_database(
         ("sizelimit", "unlimited"),
         ("timelimit", "unlimited"),
         ("index", f"{','.join(indexed)} eq"),
-        # Stored apart, long lists are not rewritten whenever a queue's counts change.
-        ("multival", f"{','.join(TESTABLE)} 200,100"),
-        *access_rules(settings.readers, with_glue=with_glue),
+        *access_rules(publisher, settings.readers, with_glue=with_glue),
     ]
     return Database("mdb", suffix, folder, tuple(directives), has_syncprov=True)

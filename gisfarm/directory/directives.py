@@ -21,7 +21,6 @@ _CONFIG_NAMES = {
     "directory": "olcDbDirectory",
     "index": "olcDbIndex",
     "maxsize": "olcDbMaxSize",
-    "multival": "olcDbMultival",
     "readonly": "olcReadOnly",
     "rootdn": "olcRootDN",
     "rootpw": "olcRootPW",
@@ -111,5 +110,7 @@ def _directives(database: Database) -> list[Directive]:
 def _config_attributes(directives: Iterable[Directive]) -> dict[str, list[str]]:
     attributes: dict[str, list[str]] = {}
     for keyword, value in directives:
-        attributes.setdefault(_CONFIG_NAMES[keyword], []).append(value.replace("\n  ", " "))
+        # Unlike slapd.conf, cn=config takes a backslash for itself.
+        text = value if keyword in _UNQUOTED else value.replace("\\\\", "\\")
+        attributes.setdefault(_CONFIG_NAMES[keyword], []).append(text.replace("\n  ", " "))
     return attributes

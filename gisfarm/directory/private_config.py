@@ -40,7 +40,7 @@ def private_config(settings: DirectorySettings, slapd: Slapd, salt: bytes) -> Pr
             _HEADER,
             conf_lines([*includes, *modules]),
             f"\n{as_slapd_conf()}",
-            conf_lines([*_server_directives(admin), *_tls_directives(settings)]),
+            conf_lines([*_server_directives(admin, len(databases)), *_tls_directives(settings)]),
             *map(conf_section, databases),
         ]
     )
@@ -55,16 +55,15 @@ def _databases(
     settings: DirectorySettings, admin: str, salt: bytes, *, with_glue: bool
 ) -> list[Database]:
     replicas = replica_databases(settings, admin, with_glue=with_glue)
-    tops = [
-        data_database(settings, suffix, suffix[2:], admin, with_glue=with_glue)._replace(
-            is_glued=any(replica.suffix.endswith(suffix) for replica in replicas)
-        )
-        for suffix in ([GRID, GLUE] if with_glue else [GRID])
-    ]
-    return [*replicas, *tops, *reader_accounts(settings.readers, salt, "accounts")]
+    databases = []
+    for suffix in [GRID, GLUE] if with_glue else [GRID]:
+        below = [replica for replica in replicas if replica.suffix.endswith(suffix)]
+        top = data_database(settings, suffix, suffix[2:], admin, with_glue=with_glue)
+        databases += [*below, top._replace(is_glued=bool(below))]
+    return [*databases, *reader_accounts(settings.readers, salt, "accounts")]
 
 
-def _server_directives(admin: str) -> list[Directive]:
+def _server_directives(admin: str, database_count: int) -> list[Directive]:
     owner_or_root = rf"^gidNumber=[0-9]+\+uidNumber=({os.geteuid()}|0),cn=peercred,cn=external,"
     return [
         ("pidfile", PID_NAME),
@@ -72,6 +71,8 @@ def _server_directives(admin: str) -> list[Directive]:
         ("authz-regexp", f"{quoted(owner_or_root + 'cn=auth$')} {quoted(admin)}"),
         # Grid clients still speak version 2.
         ("allow", "bind_v2"),
+        # A site that is slow to answer holds a thread; readers must still find one.
+        ("threads", str(16 + database_count)),
         ("sizelimit", "unlimited"),
         ("sortvals", SORTED_ATTRIBUTES),
         ("sockbuf_max_incoming_auth", str(256 * 1024 * 1024)),

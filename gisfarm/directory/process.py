@@ -148,5 +148,5 @@ def _limit_open_files() -> None:
 def _gist(log: bytes) -> str:
     """slapd's first complaint, without its time stamp and the lines that it always prints."""
     lines = re.sub(r"(?m)^[0-9a-f.]{8,} (0x\w+ )?", "", log.decode(errors="replace")).splitlines()
-    complaints = (line for line in lines if line.strip() and not line.startswith(("@(#)", "\t")))
+    complaints = (line for line in lines if not re.match(r"@\(#\)|\t|$|.*warning, threads", line))
     return next(complaints, "it gave no reason").strip()

@@ -21,7 +21,8 @@ MAX_DATABASES = 900
 # Seconds between attempts, and how many: soon after a restart, then patiently.
 _RETRY = "1 10 5 +"
 _NETWORK_TIMEOUT_SECONDS = 3
-_ANSWER_TIMEOUT_SECONDS = 10
+# A silent site holds a thread, and so delays a shutdown, for this long.
+_ANSWER_TIMEOUT_SECONDS = 2
 # Where a top-level BDII keeps each site, which is where `glue.level: top` publishes it.
 _GLUE_SITES = {
     "glue2": ("GLUE2DomainID", Entry(f"GLUE2GroupID=grid,{GLUE}", {"objectClass": ["GLUE2Group"]})),
@@ -52,6 +53,8 @@ def replica_databases(
     databases = []
     for number, (replica, branch) in enumerate(branches, 1):
         folder = f"site-{hashlib.sha256(branch.suffix.encode()).hexdigest()[:16]}"
+        # Its own syncprov also confines the site: without one, slapd would write what the site
+        # sends through the top database, into whichever subtree the DN names.
         database = data_database(settings, branch.suffix, folder, admin, with_glue=with_glue)
         options = "\n  ".join(_syncrepl_options(replica, branch))
         directives = (("subordinate", "TRUE"), ("syncrepl", f"rid={number}\n  {options}"))

@@ -30,7 +30,7 @@ from gisfarm.state import locked, private_folder, replacing, state_errors
 _LOCK_SECONDS = 180
 _ALREADY_EXISTS = 68
 # What is stored depends on these settings. Replicas refill by themselves, the rest by publishing.
-_SHAPING = ("index", "multival", "syncrepl")
+_SHAPING = ("index", "syncrepl")
 
 
 class Started(NamedTuple):

@@ -1,0 +1,174 @@
+"""The directory's part of `gisfarm doctor`. It changes nothing."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import time
+from collections.abc import Iterator
+
+from gisfarm.config.ldap import parse_url
+from gisfarm.config.settings import Settings
+from gisfarm.directory.access import PERSONAL, TESTABLE
+from gisfarm.directory.connection import Target, connect, find_tool, writing_target
+from gisfarm.directory.databases import GLUE, GRID, site_dn
+from gisfarm.directory.failures import NO_SUCH_OBJECT, refusal
+from gisfarm.directory.instance import Instance
+from gisfarm.directory.reader import Reader
+from gisfarm.directory.search import Search, search
+from gisfarm.directory.status import site_statuses
+from gisfarm.errors import DirectoryError, Finding, GisfarmError
+from gisfarm.schemas.farm_schema import ATTRIBUTES, OBJECT_CLASSES
+
+_NO_SUCH_VALUE = 16
+_CONFIG_REMEDY = "set the server up with what 'gisfarm directory config' prints"
+_GLUE_CLASSES = {"glue2": "GLUE2ComputingShare", "glue1": "GlueCE"}
+
+
+def check_directory(settings: Settings) -> Iterator[Finding]:
+    try:
+        target = writing_target(settings)
+        with connect(target):
+            who = target.bind_dn or ("nobody" if target.is_anonymous else "this user")
+            yield Finding("ok", f"{target.label} answers, and takes us for {who}")
+        problems = list(_schema_problems(settings, target))
+        yield from problems or [Finding("ok", "it has the schemas and the databases")]
+        if not problems:
+            yield _write_access(settings, target)
+            yield from _freshness(settings, target)
+            yield _exposure(settings, target)
+        if target.is_private:
+            yield from _private_server(settings)
+    except GisfarmError as error:
+        yield Finding("critical", str(error), error.remedy)
+    if not (find_tool("ldapmodify") and find_tool("ldapsearch")):
+        yield Finding(
+            "warning",
+            "ldapmodify and ldapsearch 2.5 or later are missing, so a large farm publishes slowly",
+            "install ldap-utils (Debian, Ubuntu) or openldap-clients (RHEL)",
+        )
+
+
+def _values(target: Target, dn: str, filter: str, *names: str) -> list[str]:
+    entries = search(target, Search(dn, filter, names, "base"))
+    return [value for entry in entries for values in entry.attributes.values() for value in values]
+
+
+def _schema_problems(settings: Settings, target: Target) -> Iterator[Finding]:
+    remedy = _CONFIG_REMEDY
+    if target.is_private:
+        remedy = "run 'gisfarm directory start'; for GLUE, install the glue-schema package first"
+    definitions = _values(
+        target, "cn=Subschema", "(objectClass=subschema)", "attributeTypes", "objectClasses"
+    )
+    known = set(re.findall(r"NAME (?:\( )?'(\w+)'", " ".join(definitions)))
+    needed = [name for schema, name in _GLUE_CLASSES.items() if schema in settings.schemas]
+    if "farm" in settings.schemas:
+        needed += [*(one.name for one in OBJECT_CLASSES), *(one.name for one in ATTRIBUTES)]
+    if missing := [name for name in needed if name not in known]:
+        more = f" and {len(missing) - 3} more" if missing[3:] else ""
+        yield Finding("critical", f"its schema lacks {', '.join(missing[:3])}{more}", remedy)
+    suffixes = [one.lower() for one in _values(target, "", "(objectClass=*)", "namingContexts")]
+    for suffix in sorted({GLUE if schema == "glue2" else GRID for schema in settings.schemas}):
+        if suffix not in suffixes:
+            yield Finding("critical", f"it has no database for {suffix}", remedy)
+
+
+def _write_access(settings: Settings, target: Target) -> Finding:
+    """Ask to remove a value that no entry has: the server checks our rights before it looks."""
+    change = {"description": [("MODIFY_DELETE", [os.urandom(16).hex()])]}
+    with connect(target) as connection:
+        for dn in (site_dn(settings.site_name), GRID):
+            connection.modify(dn, change)  # type: ignore[no-untyped-call]
+            code, message = connection.result["result"], connection.result["message"]
+            if code == _NO_SUCH_VALUE:
+                return Finding("ok", f"we may write below {dn}")
+            if code != NO_SUCH_OBJECT:
+                return Finding(
+                    "critical",
+                    f"we may not write below {dn}: {refusal(target, code, message)}",
+                    "bind as the publisher that 'gisfarm directory config' names, to a server "
+                    "that does not replicate this site",
+                )
+    return Finding(
+        "warning", "it is empty, so our right to write is untried", "run gisfarm publish"
+    )
+
+
+def _freshness(settings: Settings, target: Target) -> Iterator[Finding]:
+    if "farm" not in settings.schemas:
+        return
+    jobmanagers = Reader([target]).jobmanagers(settings.site_name)
+    if not jobmanagers:
+        yield Finding(
+            "warning",
+            f"nothing is published for {settings.site_name} yet",
+            "run 'gisfarm publish', and have cron repeat it",
+        )
+    for one in jobmanagers:
+        age = f"{max(0, int(time.time()) - one.collected_at)} s old" if one.collected_at else "none"
+        message = "; ".join([f"{one.id} is {one.health}: its data is {age}", *one.health_info])
+        if one.health == "ok":
+            yield Finding("ok", message)
+        else:
+            has_expired = (one.valid_until or 0) < time.time()
+            yield Finding(
+                "critical" if has_expired else "warning",
+                message,
+                "run 'gisfarm publish' to see why, and check that cron runs it",
+            )
+
+
+def _exposure(settings: Settings, target: Target) -> Finding:
+    url = target.url
+    if target.is_private:
+        url = parse_url(Instance(settings.state_path).urls()[0])
+    anonymous = dataclasses.replace(
+        target, url=url, bind_dn=None, password_file=None, cert_file=None, key_file=None
+    )
+    if not anonymous.is_anonymous:
+        return Finding("ok", "what anonymous readers see is not checked through a socket")
+    base = site_dn(settings.site_name)
+    try:
+        # A personal attribute must not even answer a filter; a testable one must not be listed.
+        exposed = [
+            name
+            for name in (*PERSONAL, *TESTABLE)
+            for entry in list(search(anonymous, Search(base, f"({name}=*)", [name], limit=1)))
+            if name in PERSONAL or entry.attributes
+        ]
+    except DirectoryError as error:
+        return Finding("warning", f"anonymous readers get no answer: {error}", error.remedy)
+    if exposed:
+        return Finding(
+            "critical",
+            f"anonymous readers can find out {', '.join(exposed)}",
+            f"{_CONFIG_REMEDY}, or set personal_data: false",
+        )
+    return Finding("ok", "anonymous readers find no personal attribute")
+
+
+def _private_server(settings: Settings) -> Iterator[Finding]:
+    directory = settings.directory
+    if directory.is_open_to_network and os.geteuid() == 0:
+        yield Finding(
+            "warning", "slapd listens on the network as root", "run gisfarm as an ordinary user"
+        )
+    if directory.is_open_to_network and directory.readers and not directory.tls:
+        yield Finding(
+            "warning",
+            "readers on other machines see no personal attributes without TLS",
+            "set directory.tls",
+        )
+    log_file = Instance(settings.state_path).log_file
+    for site in site_statuses(settings):
+        if site.url and site.state == "in sync":
+            yield Finding("ok", f"the copy of {site.site} is in sync")
+        elif site.url:
+            cause = site.problem or f"the copy is {site.lag_seconds} s old"
+            yield Finding(
+                "warning",
+                f"the site {site.site} is {site.state}: {cause}",
+                f"check the site, its name and its URL; see {log_file}",
+            )
