@@ -60,7 +60,8 @@ def schema_errors(document, name="job-meta"):
     folder = public("clustercockpit")
     schemas = {file.name: json.loads(file.read_text()) for file in folder.glob("current/*.json")}
     registry = Registry().with_resources(
-        (f"embedfs://{file}", DRAFT202012.create_resource(schema)) for file, schema in schemas.items()
+        (f"embedfs://{file}", DRAFT202012.create_resource(schema))
+        for file, schema in schemas.items()
     )
     validators = [Draft202012Validator(schemas[f"{name}.schema.json"], registry=registry)]
     if name == "job-meta":

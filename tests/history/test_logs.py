@@ -133,6 +133,13 @@ def test_sacct_names_may_hold_bars_and_words_of_the_header(log):
     ]
 
 
+@pytest.mark.parametrize("separator", "|,;\t")
+def test_sacct_saved_by_a_spreadsheet(log, separator):
+    rows = (["JobID", "JobName", "End"], ["1", "a|,;b", "1970-01-01 02:00:00+01:00"])
+    file = log(*(separator.join(f'"{cell}"' for cell in row) for row in rows))
+    has(*read_clean(file), name="a|,;b", end_time=3600)
+
+
 def test_sacct_without_times_is_refused_once(log):
     jobs, (complaint,) = read(log("JobID|JobName|State|ExitCode", *["1|a|FAILED|1:0"] * 2))
     assert (jobs, "has no End" in complaint) == ([], True)

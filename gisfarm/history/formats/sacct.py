@@ -34,6 +34,8 @@ class SacctReader(Reader):
         super().__init__(path, origin)
         self._zone = origin.zone("slurm")
         self._separator = "|"
+        # Whether a spreadsheet or the like has saved the table, and so may have quoted cells.
+        self._resaved = False
         self._columns: list[str] = []
         # A job waits here for its steps, since only those tell the memory that it used.
         self._waiting: list[JobRecord] = []
@@ -63,6 +65,7 @@ class SacctReader(Reader):
 
     def _read_header(self, line: str) -> None:
         self._separator = max(_SEPARATORS, key=line.count)
+        self._resaved = self._separator != "|" or '"' in line
         self._columns = [name.lower().replace(" ", "") for name in self._split(line)]
         if "end" not in self._columns and not (
             "start" in self._columns and {"elapsed", "elapsedraw"} & {*self._columns}
@@ -73,7 +76,7 @@ class SacctReader(Reader):
             )
 
     def _split(self, line: str) -> list[str]:
-        if self._separator == "|":
+        if not self._resaved:
             return line.split("|")
         try:
             return next(csv.reader([line], delimiter=self._separator))
@@ -83,7 +86,7 @@ class SacctReader(Reader):
     def _row(self, line: str) -> dict[str, str]:
         cells, columns = self._split(line), self._columns
         surplus = len(cells) - len(columns)
-        if surplus > 0 and self._separator == "|" and "jobname" in columns:
+        if surplus > 0 and not self._resaved and "jobname" in columns:
             # sacct does not escape the bars in a job's name.
             name = slice(columns.index("jobname"), columns.index("jobname") + surplus + 1)
             cells[name] = ["|".join(cells[name])]

@@ -1,0 +1,167 @@
+"""The history against its targets: `python -m benchmarks.history [JOBS]`.
+
+A file of a million CCJL lines (500 users, 20 queues, a year) is imported and exported by the real
+commands, and converted to JSON by Miller. Times are CPU seconds and memory is the peak resident
+size of each process. A quarter of the lines, in a history of their own, shows how time grows.
+
+A steady `publish` reads a live Slurm with 1,000 jobs, of which 50 end before each run, and writes
+to a live slapd. Runs with an empty history and with the full one take turns. So small a farm is
+the hardest case for the ratio. Last come the recording of 2,500 ended jobs and the queries of the
+dashboard, on the full history.
+"""
+
+import filecmp
+import os
+import random
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from gisfarm.config.settings import Settings
+from gisfarm.history import queries
+from gisfarm.history.queries import Selection
+from gisfarm.history.recording import record_ended_jobs
+from gisfarm.history.store import open_history
+from gisfarm.model import FinishedJob
+from gisfarm.model.changes import JobChanges
+from tests.support.command import GISFARM
+from tests.support.directory import PrivateDirectory
+from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
+from tests.support.slurm import SlurmLab
+
+DAY = 86400
+YEAR = 365 * DAY
+ROUNDS = 7
+QUEUES = ["long", *(f"queue{number}" for number in range(19))]
+
+
+def write_ccjl(path, jobs):
+    chance = random.Random(1)
+    with path.open("w") as file:
+        for number in range(jobs):
+            submit = NOON - YEAR - DAY + number * YEAR // jobs
+            start, user = submit + chance.randrange(3600), chance.randrange(500)
+            kind, cores = chance.choice([("serial", 1), ("mpi", 24)])
+            file.write(
+                f"job_id:{10**7 + number}|rapi:abc-{user // 5:03}-aa|start_time:{start}|"
+                f"submit_time:{submit}|state:done|ccri:haz-{user:03}-01|resource_id:lab|"
+                f"memory_requested:<NULL>|end_time:{start + chance.randrange(36000)}|"
+                f"job_type:{kind}|scheduling_class:{chance.choice(QUEUES)}|"
+                f"suspension_history:<NULL>|ncores:{cores}\n"
+            )
+
+
+def cost(*command, state):
+    """CPU seconds and peak megabytes of a command."""
+    env = {**os.environ, "GISFARM_STATE_DIR": str(state)}
+    process = subprocess.Popen(list(map(str, command)), env=env, stdout=subprocess.DEVNULL)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    assert process.returncode == 0, command
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def round_trip(folder, name, jobs):
+    log, copy, state = folder / f"{name}.ccjl", folder / "copy.ccjl", folder / name
+    write_ccjl(log, jobs)
+    imported = cost(*GISFARM, "history", "import", log, state=state)
+    exported = cost(*GISFARM, "history", "export", "--format", "ccjl", "-o", copy, state=state)
+    assert filecmp.cmp(log, copy, shallow=False)
+    return imported, exported
+
+
+def show_round_trips(folder, jobs):
+    quarter, full = round_trip(folder, "quarter", jobs // 4), round_trip(folder, "full", jobs)
+    convert = ("--idkvp", "--ifs", "|", "--ips", ":", "--ojson", "cat", folder / "full.ccjl")
+    miller_seconds, miller_mb = cost("mlr", *convert, state=folder)
+    print(
+        f"{jobs:,} CCJL lines; Miller converts them in {miller_seconds:.1f} s, {miller_mb:.0f} MB"
+    )
+    for what, (small, _), (seconds, megabytes) in zip(("import", "export"), quarter, full):
+        print(
+            f"  {what}: {seconds:.1f} s, {seconds / miller_seconds:.2f} x Miller; "
+            f"{megabytes:.0f} MB (target: under 200); "
+            f"{seconds / small:.2f} x a quarter of the lines (linear: 4)"
+        )
+    print(f"  on disk: {(folder / 'full/history.sqlite3').stat().st_size / jobs:.0f} bytes a job")
+
+
+def publishing_cost(directory):
+    """Wall and CPU seconds of one run."""
+    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    directory.gisfarm("publish", "--provider", "slurm")
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.perf_counter() - start, sum(after[:2]) - sum(before[:2])
+
+
+def show_publishing(folder):
+    empty, full = PrivateDirectory(folder / "empty"), PrivateDirectory(folder / "full")
+    with SlurmLab() as slurm, empty, full:
+        os.environ["SLURM_CONF"] = slurm.env["SLURM_CONF"]
+        waiting = slurm.load(1000 + 50 * ROUNDS)
+        costs = {empty: [], full: []}
+        for directory in costs:
+            publishing_cost(directory.start())
+        for turn in range(ROUNDS):
+            slurm.run("scancel", *(waiting.pop() for _ in range(50)))
+            for directory in (empty, full) if turn % 2 else (full, empty):
+                costs[directory].append(publishing_cost(directory))
+    print("A steady publish, with an empty history and with the full one (target: under 1.10 x)")
+    for what, without, with_history in zip(("wall", "CPU"), zip(*costs[empty]), zip(*costs[full])):
+        low, high = statistics.median(without), statistics.median(with_history)
+        print(f"  {what}: {low:.3f} s and {high:.3f} s, {high / low:.2f} x")
+
+
+def seconds_of(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def recording_seconds(turn):
+    jobs = (
+        sample_job(
+            str(2 * 10**7 + turn * 2500 + n), queue=QUEUES[n % 20], user=f"haz-{n % 500:03}-01"
+        )
+        for n in range(2500)
+    )
+    finished = [
+        FinishedJob(job._replace(start_time=NOON - 500, hosts=("n1",)), "completed", NOON + turn, 0)
+        for job in jobs
+    ]
+    snapshot = sample_snapshot(sample_farm(finished_jobs=tuple(finished)))
+    changes = JobChanges(removed=[one.job for one in finished])
+    return seconds_of(record_ended_jobs, Settings(), snapshot, changes)
+
+
+def show_recording_and_queries(folder):
+    print("Recording 2,500 ended jobs (target: under 0.1 s)")
+    for name in ("empty", "full"):
+        os.environ["GISFARM_STATE_DIR"] = str(folder / name)
+        print(f"  {name} history: {statistics.median(map(recording_seconds, range(ROUNDS))):.3f} s")
+    print("Queries (target: under 1 s)")
+    with open_history(Settings()) as history:
+        for what, query, *arguments in (
+            ("one job", queries.recent_jobs, Selection(local_id="10000007")),
+            ("a user's jobs", queries.recent_jobs, Selection(user="haz-007-01")),
+            ("a state that no job has", queries.recent_jobs, Selection(outcome="timeout")),
+            ("count of all jobs", queries.count_jobs, Selection("lab")),
+            ("a queue's year by day", queries.queue_trend, "lab", "long", NOON - YEAR, NOON, DAY),
+        ):
+            print(f"  {what}: {seconds_of(query, history, *arguments):.3f} s")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        os.environ["GISFARM_CONFIG"] = os.devnull
+        show_round_trips(folder, int(sys.argv[1]) if sys.argv[1:] else 1_000_000)
+        show_publishing(folder)
+        show_recording_and_queries(folder)
+
+
+if __name__ == "__main__":
+    main()
