@@ -56,7 +56,15 @@ def fill(jobs):
 
 
 def show(name, figure, target=""):
-    print(f"{name:<52}{figure:>14}   {target and 'target: ' + target}", flush=True)
+    print(f"{name:<52}{figure:>26}   {target and 'target: ' + target}", flush=True)
+
+
+@contextlib.contextmanager
+def timed(name, target=""):
+    started, used = time.perf_counter(), time.process_time()
+    yield
+    elapsed, used = time.perf_counter() - started, time.process_time() - used
+    show(name, f"{elapsed:.3f} s ({used:.3f} s of CPU)", target)
 
 
 def time_queries(jobs):
@@ -72,15 +80,14 @@ def time_queries(jobs):
         "Memory by SiteName": lambda r: r.distribution("Memory", "SiteName"),
         "Memory by Load": lambda r: r.distribution("Memory", "Load"),
     }.items():
-        started = time.perf_counter()
-        with open_reports(settings) as reports:
+        with timed(name, "under 1 s"), open_reports(settings) as reports:
             assert query(reports)
-        show(name, f"{time.perf_counter() - started:.3f} s", "under 1 s")
-    started, now = time.perf_counter(), int(time.time())
+    now = int(time.time())
     with open_measurements(settings) as measured:
-        found = sum(bool(measured.of("lab", str(n), 0, now)) for n in range(1_000_000))
-    elapsed = time.perf_counter() - started
-    show(f"measurements of a million records, {found:,} found", f"{elapsed:.1f} s")
+        with timed("measurements of a million records with no report"):
+            assert not any(measured.of("lab", str(jobs + n), 0, now) for n in range(1_000_000))
+        with timed(f"measurements of {jobs // 10:,} records with one"):
+            assert all(measured.of("lab", str(n), 0, now) for n in range(jobs // 10))
 
 
 def time_receiver(receiver):
@@ -107,6 +114,8 @@ def time_receiver(receiver):
     used = sum(os.times()[2:4]) - sum(before[2:4])
     show("datagrams sent a second", f"{len(payloads) / (sent - started):,.0f}", f"{RATE:,}")
     show("of them not stored", f"{1 - receiver.counters.stored / len(payloads):.3%}", "under 0.1%")
+    show("dropped by the kernel", f"{len(payloads) - receiver.counters.received:,}")
+    show("dropped for a full queue", f"{receiver.counters.overflowed:,}")
     show("time to store the rest and stop", f"{time.monotonic() - sent:.2f} s")
     show(
         "receiver's CPU time over the time of sending",

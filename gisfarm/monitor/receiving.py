@@ -31,6 +31,8 @@ _MAX_WAITING = 20_000
 _BATCH = 1000
 _BATCH_SECONDS = 0.1
 _PRUNE_SECONDS = 5
+# Waking for each datagram costs more than reading it. The smallest buffer holds this much.
+_GATHER_SECONDS = 0.003
 
 
 class Orders(NamedTuple):
@@ -91,6 +93,7 @@ class _Receiving:
         is_last_round = False
         while not is_last_round:
             is_last_round = sys.stdin.fileno() in dict(poller.poll())
+            time.sleep(_GATHER_SECONDS)
             with contextlib.suppress(OSError):
                 for _ in range(_MAX_WAITING):
                     data, sender = listener.recvfrom(MAX_BYTES + 1)
