@@ -1,3 +1,4 @@
+import re
 import socket
 import stat
 
@@ -52,11 +53,8 @@ def test_an_anonymous_recording_has_the_same_counts_and_no_names(slurm, tmp_path
 
 @pytest.mark.parametrize("own_slurm", [{"accounting": True}], indirect=True)
 def test_accounting_is_anonymous_too(own_slurm, tmp_path):
-    # A running slurmctld 22.05 can crash when it is told of a new user.
-    own_slurm.stop_controller()
     own_slurm.run("sacctmgr", "-i", "add", "account", "hushhush")
     own_slurm.run("sacctmgr", "-i", "add", "user", "daemon", "account=hushhush")
-    own_slurm.start_controller()
     own_slurm.run("scontrol", "update", "PartitionName=long", "AllowAccounts=hushhush")
     own_slurm.submit("-J", "hushhush\nhushhush", command="exit 3")
     wait_for(lambda: "FAILED" in own_slurm.run("sacct", "-X"))
@@ -143,3 +141,15 @@ def test_a_grown_recording_changes_by_a_twentieth_at_each_step(tmp_path):
     _, changes = compare_jobs(before.jobs, after.jobs)
     assert (len(changes.added), len(changes.changed), len(changes.removed)) == (10, 0, 10)
     assert len(after.finished_jobs) == 10
+
+
+@pytest.mark.parametrize(("recording", "provider"), [("openpbs", "pbs"), ("volclava", "lsf")])
+def test_other_batch_systems_are_anonymized(standins, tmp_path, recording, provider):
+    standins(recording)
+    gisfarm("capture", "--provider", provider, tmp_path / "real")
+    gisfarm("capture", "--provider", provider, "--anonymize", tmp_path / "anonymous")
+    real, anonymous = replay(tmp_path / "real"), replay(tmp_path / "anonymous")
+    assert real.jobs
+    assert anonymous.job_counts() == real.job_counts()
+    words = set(re.findall(r"[\w-]+", everything_in(tmp_path / "anonymous")))
+    assert not words & {*(job.user for job in real.jobs), *(node.name for node in real.nodes)}
