@@ -4,13 +4,15 @@ A real Slurm with 50 partitions is published into private directories, by whole 
 directory gets no grid-mapfile. The others get one of 50,000 subjects, each with a user of its
 own, in two cases: every partition admits everyone; and each has its own access lists, so that
 all 50 lists of subjects differ. After a first run that fills each directory, the cases take
-turns, and the fastest of three runs counts.
+turns, and the fastest of three runs counts. CPU time is that of the command and its children.
 """
 
+import os
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.support.directory import PrivateDirectory
 from tests.support.slurm import SlurmLab
@@ -19,6 +21,11 @@ SUBJECTS = 50_000
 QUEUES = 50
 RUNS = 3
 TARGET_SECONDS = 1.0
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
 
 
 def configurations(mapfile):
@@ -35,9 +42,9 @@ def configurations(mapfile):
 
 
 def publish(directory, slurm):
-    start = time.perf_counter()
+    start, used = time.perf_counter(), sum(os.times()[2:4])
     directory.gisfarm("publish", env=slurm.env, timeout=900)
-    return time.perf_counter() - start
+    return Cost(time.perf_counter() - start, sum(os.times()[2:4]) - used)
 
 
 def main():
@@ -67,10 +74,12 @@ def main():
     steady = {name: min(times[name] for times in rounds) for name in cases}
     base = steady["no grid-mapfile"]
     print(f"{SUBJECTS:,} subjects over {QUEUES} queues")
-    for name, seconds in steady.items():
-        added = f", adds {seconds - base:.2f} s (target: at most {TARGET_SECONDS:g} s)"
-        line = f"{name:20} first run {first[name]:6.2f} s, steady {seconds:.2f} s"
-        print(line + (added if name != "no grid-mapfile" else ""))
+    for name, cost in steady.items():
+        line = f"{name:19} first run {first[name].seconds:5.1f} s, steady {cost.seconds:.2f} s"
+        if cost is not base:
+            line += f", adds {cost.seconds - base.seconds:.2f} s (target: {TARGET_SECONDS:g} s)"
+            line += f" and {cost.cpu_seconds - base.cpu_seconds:.2f} s of CPU"
+        print(line)
 
 
 if __name__ == "__main__":

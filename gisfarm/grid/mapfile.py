@@ -18,6 +18,8 @@ MAX_LINES_NAMED = 10
 _SUBJECT = r'"([^"\\]*(?:\\.[^"\\]*)*)"\s*|((?:[^\s"\\]|\\.)+)\s+'
 _USER = r"[\w.][\w.@$-]*"
 _LINE = re.compile(rf"(?:{_SUBJECT})({_USER}(?:\s*,\s*{_USER})*)(?:\s*,)?(?:\s+#.*)?")
+# Nearly every line is like this, and needs no further look.
+_PLAIN_LINE = re.compile(rf'"(/[A-Z]+=[ !#-\[\]-~]{{1,1000}})" ({_USER})', re.ASCII)
 _ESCAPE = re.compile(rb"\\(?:x([0-9A-Fa-f]{2})|(.))")
 # A subject's first part holds a `=`; that of a VOMS attribute is the VO's name.
 _FQAN = re.compile(rf"/({VO_NAME})(?:/|\Z)")
@@ -56,6 +58,9 @@ def parse_mapfile(text: str) -> tuple[Mapfile, list[tuple[int, str]]]:
     """The mappings, and the number and the fault of each bad line."""
     mapfile, faults = Mapfile({}, {}), []
     for number, line in enumerate(text.split("\n"), 1):
+        if plain := _PLAIN_LINE.fullmatch(line):
+            mapfile.subjects.setdefault(plain[1], (plain[2],))
+            continue
         # Files that are joined with `cat` keep their byte order marks.
         line = line.lstrip("\ufeff").strip()
         if not line or line[0] == "#":
