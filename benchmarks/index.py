@@ -1,0 +1,113 @@
+"""An index of 100 sites with 20 queues each: `python -m benchmarks.index`.
+
+Every site is a real private directory on loopback, and the index follows them all by syncrepl.
+
+- Visibility: a queue is changed at a site, and the index is asked until it has the new value. The
+  time runs from before the write. One change at each of 100 sites in turn.
+- Filter: an anonymous scheduler's search, timed as a whole ldapsearch process, 21 times.
+- match: the whole command, imports included, 5 times.
+"""
+
+import contextlib
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks.matching import JDL, entries_of
+from gisfarm.config.settings import Settings
+from gisfarm.directory.connection import Target, connect
+from gisfarm.directory.server import start
+from gisfarm.directory.target import private_target
+from tests.directory.farms import stamp
+from tests.support.command import wait_for
+from tests.support.directory import PrivateDirectory, ldap_tool
+
+SITES = 100
+QUEUES = 20 * SITES
+
+
+def start_sites(folder, stack):
+    sites = {}
+    for number in range(SITES):
+        site = PrivateDirectory(folder / f"site{number}")
+        stack.callback(site.stop)
+        # In this process, to spare 100 starts of Python.
+        start(Settings(state_dir=site.state_dir), site.port)
+        site.add(entries_of(number))
+        sites[f"site{number}"] = site
+    return sites
+
+
+def seconds_of(call):
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
+
+
+def seconds_until_visible(name, site, index):
+    dn = f"farmQueueName=queue0,farmJobManagerID=ce/jobmanager-slurm,farmSiteName={name},o=grid"
+    with connect(private_target(Settings(state_dir=site.state_dir))) as publisher:
+        began = time.perf_counter()
+        assert publisher.modify(dn, {"farmFreeCPUs": [("MODIFY_REPLACE", ["15"])]})
+        while not index.search(dn, "(farmFreeCPUs=15)", "BASE"):
+            assert time.perf_counter() - began < 60, f"{name}'s change never arrived"
+        return time.perf_counter() - began
+
+
+def report(what, times, target_seconds, judged=statistics.median):
+    verdict = "met" if judged(times) < target_seconds else "MISSED"
+    print(
+        f"{what}: median {statistics.median(times) * 1000:.0f} ms, "
+        f"worst {max(times) * 1000:.0f} ms (target {target_seconds * 1000:.0f} ms: {verdict})"
+    )
+    return verdict == "met"
+
+
+def measure(folder, sites, index):
+    def queue_count():
+        return len(index.search("(objectClass=farmQueue)", "1.1"))
+
+    options = [f"--replicate={name}={site.url}" for name, site in sites.items()]
+    filling = seconds_of(lambda: (index.start(*options), wait_for(lambda: queue_count() == QUEUES)))
+    megabytes = psutil.Process(index.pid).memory_info().rss / 2**20
+    print(f"{SITES} sites, {QUEUES} queues: whole in {filling:.1f} s, in {megabytes:.0f} MB")
+
+    with connect(Target(index.url)) as reader:
+        times = [seconds_until_visible(name, site, reader) for name, site in sites.items()]
+    results = [report("a change is visible", times, 1, judged=max)]
+
+    wanted = (
+        "(&(objectClass=farmQueue)(farmQueueStatus=production)(farmAuthorizedVO=atlas)"
+        f"(farmFreeCPUs>=8)(farmMaxWallClockTime>=3600)(farmValidUntil>={stamp()}))"
+    )
+    question = ("-x", "-LLL", "-H", index.url, "-b", "o=grid", wanted, "farmContactString")
+    assert ldap_tool("ldapsearch", *question).stdout.count("farmContactString") == SITES
+    times = [seconds_of(lambda: ldap_tool("ldapsearch", *question)) for _ in range(21)]
+    results.append(report(f"a filter that {SITES} queues pass", times, 0.05))
+
+    (folder / "job.jdl").write_text(JDL)
+    command = ("match", folder / "job.jdl", "--ldap", index.url, "--json")
+    matches = len(json.loads(index.gisfarm(*command).stdout))
+    times = [seconds_of(lambda: index.gisfarm(*command)) for _ in range(5)]
+    results.append(report(f"gisfarm match, {matches} matches", times, 1))
+    return all(results)
+
+
+def main():
+    os.environ.pop("GISFARM_STATE_DIR", None)
+    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
+        folder = Path(name)
+        sites = start_sites(folder, stack)
+        index = PrivateDirectory(folder / "index", "")
+        stack.callback(index.stop)
+        return 0 if measure(folder, sites, index) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
