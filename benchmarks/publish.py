@@ -9,6 +9,7 @@ directory. The large running farm is a grown recording, so its time is gisfarm's
 """
 
 import argparse
+import compileall
 import os
 import shutil
 import statistics
@@ -22,6 +23,7 @@ from pathlib import Path
 
 from benchmarks.grown_slurm import grow
 from benchmarks.peers import BARE_SQUEUE, BdiiPeer, ceinfo_command
+from tests.support.command import CHECKOUT
 from tests.support.directory import PrivateDirectory
 from tests.support.slurm import SlurmLab
 
@@ -170,6 +172,8 @@ def main():
     parser.add_argument("--no-peers", action="store_true", help="leave out BDII and ARC")
     parser.add_argument("--no-recording", action="store_true", help="leave out the running farm")
     args = parser.parse_args()
+    # As pip does on installing.
+    compileall.compile_dir(CHECKOUT / "gisfarm", quiet=1)
     print("Medians, with the least and the most of the rounds.")
     with tempfile.TemporaryDirectory() as scratch:
 

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from gisfarm.errors import CollectionError as CollectionError
     from gisfarm.errors import Finding as Finding
     from gisfarm.errors import GisfarmError as GisfarmError
+    from gisfarm.matching import Match as Match
+    from gisfarm.matching import MatchResult as MatchResult
+    from gisfarm.matching import Rejection as Rejection
     from gisfarm.matching import match_queues as match_queues
     from gisfarm.model import AccessList as AccessList
     from gisfarm.model import Farm as Farm
@@ -39,7 +42,7 @@ _NAMES_BY_MODULE = {
     "api": "collect read_jobs read_queues",
     "config": "load_settings",
     "errors": "CollectionError Finding GisfarmError",
-    "matching": "match_queues",
+    "matching": "Match MatchResult Rejection match_queues",
     "model": "AccessList Farm FinishedJob GridIdentity Job JobState Node Problem Queue Snapshot "
     "Window",
     "monitor.reporting": "Reporter",

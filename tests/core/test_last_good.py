@@ -1,0 +1,68 @@
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gisfarm.cycle.last_good import LastGood, LastGoodFile
+from gisfarm.errors import StateError
+from gisfarm.model import AccessList, Farm, GridIdentity, Job, JobCounts, Problem, Queue, Window
+from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
+
+QUEUE = Queue(
+    "night",
+    node_names=("n1", "n2"),
+    run_windows=(Window.parse("20:00-06:00", "UTC"),),
+    access=(AccessList("user", ((False, "bo"), (True, "*"))),),
+    authorized_vos=("kelp",),
+    vo_job_counts=(("kelp", JobCounts(idle=1)),),
+)
+FARM = sample_farm(
+    queues=(QUEUE,),
+    jobs=(sample_job("1", queue="night", name="é\n", grid=GridIdentity("id", "/CN=Ann")),),
+    problems=(Problem("a part is missing", "this one"),),
+    account_users=(("physics", ("ann",)),),
+)
+STORED = LastGood(sample_snapshot(FARM), "serial")
+
+
+@pytest.fixture
+def file(tmp_path):
+    return LastGoodFile(tmp_path, "ce.example.org/jobmanager-slurm")
+
+
+def test_a_snapshot_comes_back_whole(file):
+    file.save(STORED)
+    loaded = file.load()
+    assert (loaded, file.collected_at()) == (STORED, NOON)
+    assert repr(loaded) == repr(STORED)
+
+
+def test_the_sample_sets_every_stored_field_of_a_farm():
+    unset = [one.name for one in fields(Farm) if getattr(FARM, one.name) == one.default]
+    assert unset == ["finished_jobs", "sees_all_jobs"]
+
+
+def test_format_1_still_opens(file):
+    file.path = Path(__file__).with_name("snapshot-format-1.jsonl")
+    assert file.load() == STORED
+
+
+def test_a_newer_format_is_refused(file):
+    file.save(STORED)
+    file.path.write_bytes(file.path.read_bytes().replace(b'"version":1', b'"version":2', 1))
+    with pytest.raises(StateError, match="newer gisfarm"):
+        file.load()
+
+
+NAMES = st.lists(st.text(max_size=2), max_size=2).map(tuple)
+JOBS = st.builds(
+    Job, st.text(), st.just("idle"), NAMES, cpus=st.none() | st.integers(0, 2), hosts=NAMES
+)
+
+
+@given(jobs=st.lists(JOBS, max_size=30))
+def test_any_jobs_come_back(file, jobs):
+    file.save(LastGood(sample_snapshot(sample_farm(jobs=tuple(jobs))), "serial"))
+    assert file.load().snapshot.farm.jobs == tuple(jobs)
