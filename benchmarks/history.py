@@ -11,6 +11,7 @@ dashboard, on the full history.
 """
 
 import filecmp
+import gc
 import os
 import random
 import resource
@@ -104,7 +105,7 @@ def show_publishing(folder):
         waiting = slurm.load(1000 + 50 * ROUNDS)
         costs = {empty: [], full: []}
         for directory in costs:
-            publishing_cost(directory.start())
+            publishing_cost(directory)
         for turn in range(ROUNDS):
             slurm.run("scancel", *(waiting.pop() for _ in range(50)))
             for directory in (empty, full) if turn % 2 else (full, empty):
@@ -116,9 +117,14 @@ def show_publishing(folder):
 
 
 def seconds_of(function, *arguments):
-    start = time.perf_counter()
+    """Wall and CPU seconds."""
+    wall, cpu = time.perf_counter(), time.process_time()
     function(*arguments)
-    return time.perf_counter() - start
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def in_words(seconds):
+    return "{:.3f} s ({:.3f} s of CPU)".format(*seconds)
 
 
 def recording_seconds(turn):
@@ -138,10 +144,12 @@ def recording_seconds(turn):
 
 
 def show_recording_and_queries(folder):
+    gc.disable()  # As in `publish`.
     print("Recording 2,500 ended jobs (target: under 0.1 s)")
     for name in ("empty", "full"):
         os.environ["GISFARM_STATE_DIR"] = str(folder / name)
-        print(f"  {name} history: {statistics.median(map(recording_seconds, range(ROUNDS))):.3f} s")
+        medians = map(statistics.median, zip(*map(recording_seconds, range(ROUNDS))))
+        print(f"  {name} history: {in_words(medians)}")
     print("Queries (target: under 1 s)")
     with open_history(Settings()) as history:
         for what, query, *arguments in (
@@ -151,7 +159,7 @@ def show_recording_and_queries(folder):
             ("count of all jobs", queries.count_jobs, Selection("lab")),
             ("a queue's year by day", queries.queue_trend, "lab", "long", NOON - YEAR, NOON, DAY),
         ):
-            print(f"  {what}: {seconds_of(query, history, *arguments):.3f} s")
+            print(f"  {what}: {in_words(seconds_of(query, history, *arguments))}")
 
 
 def main():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import sys
 import time
@@ -142,11 +143,18 @@ def _import(args: argparse.Namespace, settings: Settings) -> int:
         if complaints <= _MAX_COMPLAINTS:
             _warn(message)
 
+    # The collector would otherwise scan each batch of jobs again and again as it fills.
+    gc.set_threshold(100_000)
     ask = cache(partial(_ask_cluster_name, settings))
     retention = settings.history.retention
     with open_history(settings, create=True) as history, progress() as report:
         origin = Origin(
-            settings, queries.published_clusters(history), ask, args.cluster, args.timezone
+            settings,
+            queries.published_clusters(history),
+            ask,
+            cache(_warn),
+            args.cluster,
+            args.timezone,
         )
         finder = Finder(origin, complain, report)
         jobs = (job for path in args.files for job in finder.jobs_in(path))

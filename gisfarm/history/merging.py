@@ -39,7 +39,9 @@ def merge(statements: list[JobRecord]) -> JobRecord:
     if len(statements) == 1:
         return statements[0]
     source = statements[0].source
-    if witnesses := [one for one in statements if one.source != "vanished" and one.end_time]:
+    # An export of a vanished job that is imported again only repeats the guess at its end.
+    guesses = {None, *(one.end_time for one in statements if one.source == "vanished")}
+    if witnesses := [one for one in statements if one.end_time not in guesses]:
         source = witnesses[0].source
         statements = [
             one._replace(end_time=None, wall_seconds=None) if one.source == "vanished" else one

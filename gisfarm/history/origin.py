@@ -22,6 +22,8 @@ class Origin:
     published: Mapping[str, str]
     # What the batch system of a type calls its cluster, if one answers here.
     ask_cluster_name: Callable[[str], str | None]
+    # Told what was assumed, where a wrong guess would go unnoticed.
+    note: Callable[[str], None]
     chosen_cluster: str | None = None
     chosen_zone: tzinfo | None = None
 

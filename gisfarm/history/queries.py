@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Optional
 
 from gisfarm.history.record import JobRecord
-from gisfarm.history.rows import RECORD_COLUMNS, from_columns
+from gisfarm.history.rows import RECORD_COLUMNS, from_columns, load_json
 from gisfarm.history.store import History
 from gisfarm.model import Node
 
@@ -135,5 +134,5 @@ def known_nodes(history: History, cluster: str) -> list[Node]:
     (text,) = history.connection.execute(query, (cluster,)).fetchone() or ("{}",)
     return [
         Node(name, True, cpus, None, memory_mb, gpus, None, architecture)
-        for name, (cpus, memory_mb, gpus, architecture) in json.loads(text).items()
+        for name, (cpus, memory_mb, gpus, architecture) in load_json(text).items()
     ]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
+import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
 from gisfarm.history.record import JobRecord
 
 RECORD_COLUMNS = ", ".join(f'"{field}"' for field in JobRecord._fields)
-_ROW_COLUMNS = f"id, latest_time, core_seconds, job_type, statements, {RECORD_COLUMNS}"
-WRITE_ROW = f"INSERT INTO jobs ({_ROW_COLUMNS}) VALUES (?{', ?' * _ROW_COLUMNS.count(',')})"
+_ROW_COLUMNS = ("id", "latest_time", "core_seconds", "job_type", "statements", *JobRecord._fields)
 
 _HOSTS = JobRecord._fields.index("hosts")
 _THREADS = JobRecord._fields.index("hardware_threads")
@@ -18,7 +18,7 @@ _LARGEST_INTEGER = 2**63 - 1
 
 
 def to_row(row_id: int | None, job: JobRecord, statements: Sequence[JobRecord]) -> list[Any]:
-    """The values for WRITE_ROW."""
+    """The values for `insert`."""
     stated = json.dumps([_columns(one) for one in statements]) if len(statements) > 1 else None
     core_seconds = job.core_seconds
     return [
@@ -31,19 +31,40 @@ def to_row(row_id: int | None, job: JobRecord, statements: Sequence[JobRecord]) 
     ]
 
 
+def insert(connection: sqlite3.Connection, rows: Sequence[Sequence[Any]]) -> None:
+    """Columns that are empty in every row are left out, since sqlite3 is slow to bind None."""
+    filled = {
+        f'"{name}"': column
+        for name, column in zip(_ROW_COLUMNS, zip(*rows))
+        if column.count(None) < len(rows)
+    }
+    if filled:
+        statement = (
+            f"INSERT INTO jobs ({', '.join(filled)}) VALUES ({', '.join('?' * len(filled))})"
+        )
+        connection.executemany(statement, zip(*filled.values()))
+
+
 def from_columns(columns: Sequence[Any]) -> JobRecord:
     """A record from the values of RECORD_COLUMNS."""
     values = list(columns)
     hosts, threads = values[_HOSTS], values[_THREADS]
     values[_HOSTS] = tuple(hosts.split("\n")) if hosts else ()
     values[_THREADS] = (
-        tuple((host, tuple(numbers)) for host, numbers in json.loads(threads)) if threads else ()
+        tuple((host, tuple(numbers)) for host, numbers in load_json(threads)) if threads else ()
     )
     return JobRecord(*values)
 
 
 def statements_of(stated: str | None, columns: Sequence[Any]) -> list[JobRecord]:
-    return [from_columns(one) for one in (json.loads(stated) if stated else [columns])]
+    return [from_columns(one) for one in (load_json(stated) if stated else [columns])]
+
+
+def load_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise sqlite3.DatabaseError("a stored value is not JSON") from None
 
 
 def storable(record: JobRecord) -> JobRecord:

@@ -73,7 +73,7 @@ class History:
         """Remember a published cluster. Nodes that have left stay, since old jobs name them."""
         query = "SELECT lrms_type, nodes FROM clusters WHERE name = ?"
         known_type, text = self.connection.execute(query, (name,)).fetchone() or (None, "{}")
-        known = json.loads(text)
+        known = rows.load_json(text)
         news = {
             node.name: shape
             for node in nodes
@@ -105,7 +105,7 @@ class History:
             # Revised rows go first, or a new row could take the id of one of them.
             written.sort(key=lambda row: row[0] is None)
             self.connection.executemany("DELETE FROM jobs WHERE id = ?", zip(replaced))
-            self.connection.executemany(rows.WRITE_ROW, written)
+            rows.insert(self.connection, written)
             if imported and written:
                 self.connection.execute(
                     "UPDATE counters SET value = value + 1 WHERE name = 'imports'"

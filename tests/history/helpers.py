@@ -20,7 +20,7 @@ RECORDINGS = Path(__file__).parents[1] / "recordings"
 def read(path, published=None, **choices):
     """The jobs in a file, and the complaints about it."""
     complaints = []
-    origin = Origin(load_settings(None), published or {}, lambda _: "asked", **choices)
+    origin = Origin(load_settings(None), published or {}, lambda _: "asked", print, **choices)
     jobs = list(Finder(origin, complaints.append, lambda *_: None).jobs_in(Path(path)))
     return jobs, complaints
 

@@ -12,6 +12,7 @@ from gisfarm.model import Node
 from gisfarm.monitor.measurements import Measurements, Statistic
 from tests.history.helpers import SAMPLES, has, read_clean, schema_errors, store, stored
 from tests.support.command import gisfarm, public
+from tests.support.reports import datagram, statistics, store_reports
 
 JOB = JobRecord(
     *("lab", "2913848.io01", "events", 1000, 1060, 4660, "unknown", "long", "ann"),
@@ -141,6 +142,18 @@ def test_measurements_are_given_in_the_units_of_the_format():
     means = {name: statistic["avg"] for name, statistic in document["statistics"].items()}
     assert means == {"mem_used": 1.048576, "cpu_load": 1.5, "cpu_user": 75, "net_bw": 3}
     assert document["metaData"]["unmeasured"] == "flops_any,mem_bw,file_bw"
+
+
+def test_reports_from_inside_a_job_give_statistics_but_no_record(root):
+    values = {**statistics("Load", 1.0, 1.5, 2.0), "WallTime": 3000.0}
+    store_reports(
+        datagram(job, {**values, "LocalJobID": job}, at=4600) for job in (JOB.local_id, "unheard")
+    )
+    store(JOB)
+    export_to(root)
+    (document,) = documents(root)
+    assert document["statistics"]["cpu_load"]["avg"] == 1.5
+    assert "cpu_load" not in document["metaData"]["unmeasured"]
 
 
 def test_an_imported_document_keeps_its_details():

@@ -141,6 +141,11 @@ def test_the_order_of_files_does_not_show(tmp_path):
     assert len(exports[0].splitlines()) == 17
 
 
+def test_an_assumed_time_zone_is_named_once():
+    assert gisfarm("history", "import", SAMPLES / "sacct.txt").stderr.count("--timezone") == 1
+    assert gisfarm("history", "import", SAMPLES / "sacct.txt", "--timezone", "UTC").stderr == ""
+
+
 def test_retention_holds_for_imports(configure):
     configure("history: {retention: 1d}")
     assert "4 older than history.retention" in gisfarm("history", "import", CCJL).stdout

@@ -50,6 +50,12 @@ def test_a_late_report_corrects_a_vanished_job():
     has(job, outcome="completed", source="batch", end_time=NOON - 50, wall_seconds=450)
 
 
+def test_its_own_export_does_not_confirm_a_vanished_job():
+    (before,) = record()
+    store(JobRecord("lab", "5", "ccjl", *before[3:6]))
+    assert stored() == [before]
+
+
 def test_a_log_that_knows_only_the_exit_status_does_not_hide_the_cause():
     store(JobRecord("lab", "5", "accounting", RUNNING.submit_time, outcome="failed"))
     assert record(finished=[DONE._replace(outcome="timeout")])[0].outcome == "timeout"

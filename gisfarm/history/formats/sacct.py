@@ -23,6 +23,7 @@ _NO_VALUE = frozenset({"", "unknown", "none", "none assigned", "invalid", "unlim
 _NAMES = frozenset({"jobname", "user", "group", "account", "partition", "cluster"})
 _TIMES = ("Submit", "Eligible", "Start", "End")
 _HEADER = re.compile(r'(?:^|[|,;\t])[" ]*job ?id(?:raw)?[" ]*(?:[|,;\t]|$)', re.IGNORECASE)
+_ASSUMED_ZONE = "sacct's times name no zone, so they are read in this machine's; see --timezone"
 _SEPARATORS = "|\t;,"
 
 
@@ -124,6 +125,8 @@ class SacctReader(Reader):
         wall = count("ElapsedRaw", row.get("elapsedraw"))
         wall = values.seconds("Elapsed", row.get("elapsed")) if wall is None else wall
         readings = [values.readings_of_time(t, row.get(t.lower()), self._zone) for t in _TIMES]
+        if not self._zone and values.lacks_zone(row.get("end") or row.get("start", "")):
+            self.origin.note(_ASSUMED_ZONE)
         submit, eligible, start, end = values.likeliest_times(readings, wall)
         if "end" not in self._columns and start and wall is not None:
             end = start + wall

@@ -28,6 +28,10 @@ def readings_of_time(name: str, text: str | None, zone: tzinfo | None) -> Sequen
         raise bad_value(name, text, "like 2025-09-12T14:06:12, or seconds since 1970") from None
 
 
+def lacks_zone(text: str) -> bool:
+    return bool(_DATE_AND_TIME.fullmatch(text))
+
+
 def likeliest_times(
     readings: Sequence[Sequence[int | None]], elapsed: int | None
 ) -> tuple[int | None, ...]:
