@@ -17,7 +17,8 @@ VERSION = 1
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE jobs (
-    id INTEGER PRIMARY KEY,
+    -- Never reused, since links hold it.
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
     task TEXT NOT NULL,
     job TEXT NOT NULL,
     -- By the receiver's clock.

@@ -22,7 +22,8 @@ _STATE = f"""CASE
     WHEN state != 'running' OR last_seen >= :now - max(:lost_after, 3 * interval) THEN state
     WHEN status = '{TERMINATING}' THEN 'killed' ELSE 'lost' END"""
 _COLUMNS = (
-    f"task, job, {_STATE}, status, first_seen, last_seen, cluster, local_id, host, lost_datagrams"
+    f"task, job, {_STATE}, status, first_seen, last_seen, cluster, local_id, host, "
+    "lost_datagrams, id"
 )
 _MAX_ROWS = 2**31
 
@@ -41,6 +42,8 @@ class ReportedJob(NamedTuple):
     local_id: Optional[str]
     host: Optional[str]
     lost_datagrams: int
+    # Identifies it too, and tells nothing of its owner.
+    number: int
 
 
 class JobPage(NamedTuple):
@@ -135,10 +138,14 @@ class Reports:
         ]
 
     def details(self, task: str, job: str) -> JobDetails | None:
-        sql = f"SELECT id, {_COLUMNS} FROM jobs WHERE task = :task AND job = :job"
-        if not (found := self._rows(sql, task=task, job=job)):
+        sql = "SELECT id FROM jobs WHERE task = :task AND job = :job"
+        found = self._rows(sql, task=task, job=job)
+        return self.numbered(found[0][0]) if found else None
+
+    def numbered(self, number: int) -> JobDetails | None:
+        sql = f"SELECT {_COLUMNS} FROM jobs WHERE id = :job"
+        if not 0 < number < 2**63 or not (found := self._rows(sql, job=number)):
             return None
-        number, *columns = found[0]
         keys = self._keys()
         latest = self._rows("SELECT key, value FROM latest WHERE job = :job", job=number)
         points = defaultdict(list)
@@ -147,7 +154,7 @@ class Reports:
             for key, value in json.loads(numbers).items():
                 points[keys[int(key)]].append((moment, value))
         return JobDetails(
-            ReportedJob(*columns),
+            ReportedJob(*found[0]),
             self._statuses(number),
             dict(sorted((keys[key].name, Reading(keys[key], value)) for key, value in latest)),
             {key.name: Series(key, points[key]) for key in sorted(points)},

@@ -150,6 +150,13 @@ def test_paging_searching_and_counting():
     assert (counts["running"], counts["failed"], counts["lost"]) == (5, 5, 0)
 
 
+def test_a_job_is_found_by_its_number():
+    store_reports(datagram(job, {"a": 1}, at=T) for job in "ab")
+    newest = ask(lambda r: r.jobs()).jobs[0]
+    assert ask(lambda r: r.numbered(newest.number)).job == newest
+    assert ask(lambda r: (r.numbered(99), r.numbered(10**30))) == (None, None)
+
+
 def test_one_key_grouped_by_another():
     sites = [{"SiteName": "A"}, {"SiteName": "A"}, {"SiteName": "B"}, {}]
     loads = [0.1, 0.3, 0.9, 0.5]
