@@ -35,7 +35,7 @@ def shape(farm):
         lambda: Cluster("openlava"),
         lambda: version_10(json_listing(*RECORDS)),
         lambda: Cluster().replace("two words", NAMES[0]),
-        lambda: Cluster().replace("too_wide", NAMES[7]),
+        lambda: Cluster().replace("too_wide", NAMES[-4]),
     ],
 )
 def test_an_anonymous_recording_replays_to_the_same_farm(make):

@@ -52,6 +52,13 @@ def test_json_that_is_refused_or_unsound_gives_way_to_the_long_listing(answer):
     assert LONG in cluster.calls
 
 
+def test_a_recording_with_finished_jobs_serves_a_run_without():
+    cluster = version_10(json_listing(*RECORDS))
+    cluster.answers[JSON] = Result("", "not in the recording", 127)
+    assert cluster.collect().jobs == JOBS
+    assert LONG not in cluster.calls
+
+
 def test_a_record_that_holds_an_error():
     farm = version_10(json_listing(*RECORDS, {"JOBID": "77", "ERROR": "not found"})).collect()
     assert (farm.jobs, farm.problems[0].detail) == (JOBS, "job 77")

@@ -70,7 +70,7 @@ def test_a_very_long_name():
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_without_uf_the_wrapped_listing_gives_the_same_jobs(system):
     cluster = Cluster(system)
-    del cluster.answers[LONG]
+    del cluster.answers[LONG], cluster.answers[LONG_ALL]
     # Volclava shows a run limit that comes from the queue only with -UF.
     wrapped, unwrapped = (
         [job._replace(time_limit_seconds=None) for job in source.collect().jobs]

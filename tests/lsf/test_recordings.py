@@ -115,6 +115,13 @@ def test_only_recorded_command_lines_are_run(system):
     assert set(cluster.calls) <= set(map(shlex.join, ReplayRunner(RECORDINGS / system).answers))
 
 
+def test_a_capture_replays(system, standins, tmp_path):
+    standins(system)
+    gisfarm("capture", "--anonymize", tmp_path / "recording")
+    ldif = gisfarm("ldif", "--replay", tmp_path / "recording").stdout
+    assert ldif.count("dn: farmLocalJobID=") == len(expected_jobs(system))
+
+
 def test_no_jobs_is_a_healthy_empty_farm(system, standins):
     standins(system, {LONG: "no-jobs/bjobs-UF.txt"})
     (manager,) = published("farmJobManager", "farmJobManagerName").values()

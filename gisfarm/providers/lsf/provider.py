@@ -21,6 +21,7 @@ from gisfarm.providers.lsf.product import Product, parse_product
 from gisfarm.providers.lsf.roll import read_roll
 from gisfarm.providers.lsf.verification import verify
 from gisfarm.runner import Command
+from gisfarm.runner.replay import NOT_RECORDED_EXIT_CODE
 
 _ALL_JOBS = ("bjobs", "-u", "all")
 _MOST_IDS_QUOTED = 10
@@ -156,21 +157,23 @@ class LsfProvider(Provider):
 
     def _list_jobs(self, *, with_finished: bool) -> tuple[Listing, Command | None]:
         """The jobs and, if they come from the long listing, its command."""
-        finished = ("-a",) if with_finished else ()
-        if self._product.has_json:
-            command = self._start(*_ALL_JOBS, *finished, "-X", "-json", "-o", FIELDS)
+        # A recording has one of the two forms, and either serves.
+        scopes = [("-a",), ()] if with_finished else [(), ("-a",)]
+        for scope in scopes if self._product.has_json else ():
+            command = self._start(*_ALL_JOBS, *scope, "-X", "-json", "-o", FIELDS)
             if (listing := read_json_listing(command, self._calendar)) is not None:
                 return listing, None
+            if command.exit_code != NOT_RECORDED_EXIT_CODE:
+                break
         failures = []
-        for options in dict.fromkeys([(*finished, "-UF"), ("-UF",), ("-l",)]):
+        for options in (*((*scope, "-UF") for scope in scopes), ("-l",)):
             command = self._start(*_ALL_JOBS, *options)
             try:
                 return read_long_listing(command, self._calendar), command
             except CollectionError as failure:
                 failures.append(failure)
-                # Only OpenLava before version 3 lacks -UF.
-                lacks_option = "usage" in command.stderr.lower()
-                if not (_was_refused(command) and ("-a" in options or lacks_option)):
+                # Failing at the finished jobs alone is no failure.
+                if not (_lacks_an_option(command) or ("-a" in options and _was_refused(command))):
                     raise
         raise failures[0]
 
@@ -210,6 +213,11 @@ class LsfProvider(Provider):
 def _was_refused(command: Command) -> bool:
     """Whether a command ended by itself with an error. One that hung is not tried again."""
     return command.exit_code > 0
+
+
+def _lacks_an_option(command: Command) -> bool:
+    is_unknown = command.exit_code == NOT_RECORDED_EXIT_CODE or "usage" in command.stderr.lower()
+    return _was_refused(command) and is_unknown
 
 
 def _unreadable_jobs(listing: Listing, farm_queues: Sequence[Queue]) -> list[Problem]:

@@ -15,7 +15,7 @@ from typing import NamedTuple, Optional
 from gisfarm.providers.lsf import states
 from gisfarm.providers.lsf.listing import says_no_jobs
 from gisfarm.providers.lsf.long_jobs import JOB_ID
-from gisfarm.providers.lsf.output import CUT_OR_UNKNOWN, pieces
+from gisfarm.providers.lsf.output import CUT_OR_UNKNOWN, RULE, pieces
 from gisfarm.runner import Command
 
 HEADING = "JOBID   USER    STAT  QUEUE      FROM_HOST   EXEC_HOST   JOB_NAME   SUBMIT_TIME"
@@ -88,7 +88,8 @@ def parse_rows(lines: Iterable[str]) -> tuple[Roll, str]:
             roll.has_broken_names = True
             if follows_rule and (record := JOB_ID.match(line)):
                 roll.quoted[record[1]] += 1
-            follows_rule = line.startswith("-----")
+            # Of two rules in a row, the second is the start of a record in the long listing.
+            follows_rule = not follows_rule and bool(RULE.fullmatch(f"\n{line}\n"))
     return roll, line
 
 

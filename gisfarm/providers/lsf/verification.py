@@ -47,8 +47,10 @@ def _number(local_id: str) -> str:
 
 
 def _remove_quoted(listing: Listing, roll: Roll) -> None:
+    """Remove a job if names account for all the records that have its id."""
+    other_records = listing.repeats + Counter(listing.unreadable)
     for local_id, times in roll.quoted.items():
-        if local_id in listing and times > listing.repeats[local_id]:
+        if local_id in listing and times > other_records[local_id]:
             listing.remove(local_id)
             if _number(local_id) in roll.lines:
                 listing.unreadable.append(local_id)
