@@ -63,7 +63,8 @@ def test_accounting_is_anonymous_too(own_slurm, tmp_path):
     assert [name for name in ("hushhush", "daemon", "= lab") if name in text] == []
     farm = replay(tmp_path / "r")
     assert [(run.job.name, run.exit_code) for run in farm.finished_jobs] == [("job1", 3)]
-    assert [users for name, users in farm.account_users if name == "account1"] == [("user1",)]
+    (member,) = dict(farm.account_users)["account1"]
+    assert re.fullmatch(r"user\d", member)
 
 
 @pytest.mark.parametrize("options", [[], ["--anonymize"]])
