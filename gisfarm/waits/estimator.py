@@ -79,7 +79,8 @@ class Estimator:
         if self.has_waiting_jobs:
             median = max(median, LEAST_WAIT_SECONDS)
         bound = math.ceil(_seconds(_quantile(bins, BOUND_QUANTILE)))
-        return Estimate(median, max(median, bound, backlog))
+        # While a backlog grows, its longest waits have not ended, and so are not yet learnt.
+        return Estimate(median, max(median, bound, 2 * backlog))
 
     def forget_levels(self, waiting: Sequence[int]) -> None:
         """Keep only the present level and those that a waiting job has met."""

@@ -47,8 +47,8 @@ def past_job(record: JobRecord) -> PastJob | None:
     leave_time = record.start_time if ran else record.end_time
     if record.submit_time is None or leave_time is None:
         return None
-    # Where the log does not say otherwise, a job that never ran may have been held all along.
-    if not ran and record.eligible_time is None:
+    # A job that never ran may have been held all along. A trace states that it waited.
+    if not ran and record.eligible_time is None and record.source != "swf":
         return None
     submit_time = max(record.submit_time, record.eligible_time or 0)
     ran = ran and not (record.outcome == "cancelled" and record.run_seconds == 0)

@@ -62,10 +62,10 @@ def test_jobs_that_arrived_while_nobody_looked_are_not_learnt():
 
 
 @given(st.lists(st.integers(0, 10**6), max_size=20), st.lists(st.integers(0, 10**8), max_size=5))
-def test_the_bound_is_never_below_the_median_or_the_backlog(waits, ages):
+def test_the_bound_is_never_below_the_median_or_twice_the_backlog(waits, ages):
     estimator = teach(Estimator(), waits)
     now = (estimator.seen_until or 0) + 10**8
     estimator.observe(now, [], sorted(now - age for age in ages))
     median, bound = estimator.estimate()
-    assert bound >= max([median, *ages])
+    assert bound >= max(median, 2 * max(ages, default=0))
     assert median > 0 or not ages

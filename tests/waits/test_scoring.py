@@ -145,3 +145,8 @@ def test_an_empty_history_says_what_to_do(state_dir):
 def test_a_bad_trace_is_named(tmp_path, content, complaint):
     (tmp_path / "bad.swf").write_bytes(content)
     assert complaint in gisfarm("waits", "score", tmp_path / "bad.swf", expect=1).stderr
+
+
+def test_an_imported_trace_scores_as_the_file_does(trace):
+    gisfarm("history", "import", trace)
+    assert scored() == scored(trace)
