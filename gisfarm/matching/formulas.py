@@ -25,6 +25,9 @@ _LIST_ARGUMENT = {
     **dict.fromkeys(["member", "identicalmember", "regexpmember", "anycompare", "allcompare"], 1),
     **dict.fromkeys(["size", "islist"], 0),
 }
+_PATTERN_ARGUMENTS = {("regexp", 0), ("regexpmember", 0)}
+# By PCRE's own limit, a pattern that backtracks badly would take minutes over an index.
+_PATTERN_PREFIX = "(*LIMIT_MATCH=100000)"
 # classad2 gives up on a tree that is 400 deep.
 _MAX_OPERATORS = 300
 _MAX_COMBINATIONS = 1000
@@ -50,21 +53,16 @@ class Formula:
         except (classad.ClassAdException, ValueError):
             raise LineError(tokens[0].line, f"not a valid expression: {self.text[:200]}") from None
         self.terms = list(dict.fromkeys([*self._singles.values(), *self._lists.values()]))
+        # Most queues are alike in what one clause asks about.
+        self._known: dict[object, list[object]] = {}
+        self._is_random = any(token.key == "random" for token in tokens)
 
     def results(self, offer: Offer) -> list[object]:
         """One result, or one for each value where several stand in the place of one."""
-        for variable, term in self._lists.items():
-            self._ad[variable] = list(term.values(offer))
-        choices = [term.values(offer) or [self._undefined] for term in self._singles.values()]
-        results = []
-        for choice in itertools.islice(itertools.product(*choices), _MAX_COMBINATIONS):
-            for variable, value in zip(self._singles, choice):
-                self._ad[variable] = value
-            try:
-                results.append(self._ad.eval("result"))
-            except (self._classad.ClassAdException, UnicodeError):
-                results.append(self._classad.Value.Error)
-        return results
+        values = tuple(tuple(term.values(offer)) for term in self.terms)
+        if self._is_random or values not in self._known:
+            self._known[values] = self._evaluate(offer)
+        return self._known[values]
 
     def number(self, offer: Offer) -> float | None:
         """The greatest result that is a number. True is 1."""
@@ -80,12 +78,28 @@ class Formula:
             facts.append("the result is neither true nor false: check the types")
         return ", ".join(facts) or "it is never true"
 
+    def _evaluate(self, offer: Offer) -> list[object]:
+        for variable, term in self._lists.items():
+            self._ad[variable] = list(term.values(offer))
+        choices = [term.values(offer) or [self._undefined] for term in self._singles.values()]
+        results = []
+        for choice in itertools.islice(itertools.product(*choices), _MAX_COMBINATIONS):
+            for variable, value in zip(self._singles, choice):
+                self._ad[variable] = value
+            try:
+                results.append(self._ad.eval("result"))
+            except (self._classad.ClassAdException, UnicodeError):
+                results.append(self._classad.Value.Error)
+        return results
+
     def _translated(self, tokens: Sequence[Token]) -> Iterator[str]:
         # For each open bracket, what stands before it and how many commas it has seen.
         calls: list[tuple[str, int]] = [("", 0)]
         texts = ["", *(token.key for token in tokens), "", ""]
         for at, token in enumerate(tokens):
             before, after = texts[at], texts[at + 2]
+            if token.text in (",", ")") and calls[-1] in _PATTERN_ARGUMENTS:
+                yield ")"
             if token.text in ("(", "{", "["):
                 calls.append((before, 0))
             elif token.text in (")", "}", "]"):
@@ -98,6 +112,8 @@ class Formula:
                 yield self._variable(token, as_list=is_argument or after == "[")
             elif "." not in (token.text, after):
                 yield _plain(token)
+            if token.text == "(" and calls[-1] in _PATTERN_ARGUMENTS:
+                yield f'strcat("{_PATTERN_PREFIX}",'
 
     def _variable(self, token: Token, *, as_list: bool) -> str:
         if token.key not in TERMS:

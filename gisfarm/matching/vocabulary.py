@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Union
@@ -40,10 +40,15 @@ def _farm_term(attribute: Attribute) -> Term:
     if attribute.syntax == "boolean":
         absent = [False]
 
+    @functools.lru_cache(maxsize=256)
+    def parsed(*texts: str) -> Sequence[Value]:
+        try:
+            return [_parsed(attribute, text) for text in texts] or absent
+        except ValueError:
+            return []
+
     def values(offer: Offer) -> Sequence[Value]:
-        with contextlib.suppress(ValueError):
-            return [_parsed(attribute, text) for text in offer.get(attribute.name, ())] or absent
-        return []
+        return parsed(*offer.get(attribute.name, ()))
 
     return Term(attribute.name, values, attribute.privacy == "public")
 

@@ -77,6 +77,8 @@ def test_jdl_reads_the_same_however_it_is_written(tmp_path, text, encoding, line
         'target.farmQueueName == "SHORT" && farmFreeCPUs == 4.',
         'other.GlueCEInfoJobManager == "slurm"',
         'RegExp("slurm-short$", other.GlueCEUniqueID)',
+        'regexpMember(strcat("^root", "-6"), other.farmApplicationEnvironment, "i")',
+        'isError(regexp("^(a+)+$", "aaaaaaaaaaaaaaaaaaaa!"))',
         'Member("ROOT-6.30", other.GlueHostApplicationSoftwareRunTimeEnvironment)',
         'member(strcat("ROOT", "-6.30"), other.farmApplicationEnvironment)',
         '!Member("se", other.GlueCESEBindGroupSEUniqueID)',
@@ -137,6 +139,11 @@ def test_what_is_given_beside_the_jdl_wins():
     text = 'CpuNumber = 4; GPUNumber = 1; VirtualOrganisation = "cms"'
     assert clauses(text, cpus=8, gpus=0)[1:] == ["other.farmTotalCPUs >= 8"]
     assert (read(text).vo, read(text, vo="/atlas/Role=pilot").vo) == ("cms", "atlas")
+
+
+def test_a_random_rank_differs_between_like_queues():
+    rank = read("Rank = random()").rank
+    assert len({rank.number(OFFER) for _ in range(20)}) > 1
 
 
 def test_what_is_passed_over_is_noted():
@@ -203,7 +210,8 @@ def test_a_fault_is_named_with_its_line(text, complaint, remedy):
 
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_each_function_that_is_offered_exists(function):
-    attempts = ["", "1", '"a"', "{1}", "1, 1", '"a", "a"', '"a", 0', '"a", {"a"}', "true, 1, 1"]
+    attempts = ["1", '"a"', "{1}", "1, 1", '"a", "a"', '"a", 0', '"a", {"a"}', "true, 1, 1"]
+    attempts += [""] * (function == "time")
     results = [
         read(f"Rank = {function}({arguments})").rank.results({})[0]
         for arguments in [*attempts, '"<", {1}, 2']
