@@ -26,5 +26,7 @@ def state_dir(tmp_path, monkeypatch):
     empty = tmp_path / "empty.yaml"
     empty.touch()
     monkeypatch.setenv("GISFARM_CONFIG", str(empty))
+    # Without one, Slurm's commands would look for a controller in the DNS.
+    monkeypatch.setenv("SLURM_CONF", str(empty))
     monkeypatch.setenv("GISFARM_STATE_DIR", str(tmp_path / "state"))
     return tmp_path / "state"

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Optional
 
-from gisfarm.config.lsf import LsfSettings
 from gisfarm.config.pbs import PbsSettings
 from gisfarm.config.values import (
     Count,
@@ -110,5 +109,4 @@ class JobManagerSettings:
         dict, "Overrides by queue name. A name may hold `*`; later matches win."
     )
     pbs: PbsSettings = setting(PbsSettings, "For the pbs provider.")
-    lsf: LsfSettings = setting(LsfSettings, "For the lsf provider.")
     options: dict[str, str] = setting(dict, "For a plugin's provider.", example="{pool: main}")

@@ -115,7 +115,8 @@ class _Delivery:
         return tree_of(seen.snapshot, schema, self._settings, self._renderer)
 
     def _origin(self, schema: SchemaName) -> Origin:
-        source = self._settings.source
+        # A recording is no configuration's for good: any later live run may retire it.
+        source = None if self._request.replay else self._settings.source
         return Origin(self._server, schema, str(source) if source else None)
 
 

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from gisfarm.cycle.observing import Observation
 from gisfarm.errors import EXIT_FAILED, EXIT_OK, EXIT_UNHEALTHY, GisfarmError
+from gisfarm.model import Snapshot
 
 
 class Outcome(NamedTuple):
     exit_code: int
     messages: Sequence[GisfarmError]
+    snapshots: Sequence[Snapshot]
 
 
 def outcome_of(
@@ -19,9 +21,11 @@ def outcome_of(
 ) -> Outcome:
     """`failures` are what went wrong after collection."""
     messages = [*(one for seen in observations for one in seen.complaints), *failures]
+    snapshots = [seen.snapshot for seen in observations]
     if failures:
-        return Outcome(max(failure.exit_code for failure in failures), messages)
-    if not any(seen.has_data for seen in observations):
-        return Outcome(EXIT_FAILED, messages)
-    healthy = all(seen.snapshot.health == "ok" for seen in observations)
-    return Outcome(EXIT_OK if healthy else EXIT_UNHEALTHY, messages)
+        exit_code = max(failure.exit_code for failure in failures)
+    elif not any(seen.has_data for seen in observations):
+        exit_code = EXIT_FAILED
+    else:
+        exit_code = EXIT_OK if all(one.health == "ok" for one in snapshots) else EXIT_UNHEALTHY
+    return Outcome(exit_code, messages, snapshots)

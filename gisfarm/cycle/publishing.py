@@ -21,22 +21,36 @@ _ORPHAN_SECONDS = 5
 def publish(settings: Settings, request: Request) -> Outcome:
     """Publish every jobmanager. A step that fails spares the steps that do not need it."""
     failures: list[GisfarmError] = []
+    observations: list[Observation] = []
     with contextlib.ExitStack() as locks:
         writers_lock = _take_locks(settings, locks, failures)
-        # The libraries load while the batch system answers.
-        loading = Background(_load_libraries)
+        with _noting(failures):
+            observations = _observe(settings, request)
+            from gisfarm.cycle.delivery import deliver
+
+            keeping = Background(lambda: _keep(settings, observations))
+            with _noting(failures):
+                failures += deliver(settings, request, observations, writers_lock)
+            failures += keeping.result()
+        if settings.web.textfile:
+            from gisfarm.web.textfile import write_metrics
+
+            outcome = outcome_of(observations, failures)
+            with _noting(failures):
+                write_metrics(settings, outcome.snapshots, outcome.exit_code)
+    return outcome_of(observations, failures)
+
+
+def _observe(settings: Settings, request: Request) -> list[Observation]:
+    # The libraries load while the batch system answers.
+    loading = Background(_load_libraries)
+    try:
         jobmanagers = choose_jobmanagers(
             settings, request.provider, request.replay, with_finished_jobs=True
         )
-        observations = observe(settings, jobmanagers, learn=True)
+        return observe(settings, jobmanagers, learn=True)
+    finally:
         loading.result()
-        from gisfarm.cycle.delivery import deliver
-
-        keeping = Background(lambda: _keep(settings, request, observations))
-        with _noting(failures):
-            failures += deliver(settings, request, observations, writers_lock)
-        failures += keeping.result()
-    return outcome_of(observations, failures)
 
 
 def _take_locks(
@@ -63,9 +77,7 @@ def _load_libraries() -> None:
     import gisfarm.cycle.delivery  # noqa: F401
 
 
-def _keep(
-    settings: Settings, request: Request, observations: Sequence[Observation]
-) -> list[GisfarmError]:
+def _keep(settings: Settings, observations: Sequence[Observation]) -> list[GisfarmError]:
     """Store what later runs need."""
     from gisfarm.history.recording import record_ended_jobs
 

@@ -103,9 +103,12 @@ class Runner(ABC):
     def start(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Command:
         """Start a command and return at once, so that several can run together."""
 
-    @abstractmethod
     def read_file(self, path: str) -> str | None:
         """A text file of the batch system's, or None where it cannot be read."""
+        try:
+            return self.run(["cat", "--", path])
+        except CollectionError:
+            return None
 
     def run(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> str:
         """Run a command that must succeed, and return its standard output."""

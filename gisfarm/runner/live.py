@@ -15,7 +15,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gisfarm.config.jobmanagers import JobManagerSettings
-from gisfarm.errors import CollectionError
 from gisfarm.model.windows import time_zone
 from gisfarm.runner.base import Command, Runner
 
@@ -57,12 +56,6 @@ class LiveRunner(Runner):
         )
         self._started.append(command)
         return command
-
-    def read_file(self, path: str) -> str | None:
-        try:
-            return self.run(["cat", "--", path])
-        except CollectionError:
-            return None
 
     def close(self) -> None:
         for command in self._started:

@@ -49,10 +49,6 @@ class ReplayRunner(Runner):
     def start(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Command:
         return _ReplayedCommand(argv, self.answers.get(tuple(argv)))
 
-    def read_file(self, path: str) -> str | None:
-        result = self.start(["cat", "--", path]).result()
-        return None if result.exit_code else result.stdout
-
 
 class _ReplayedCommand(Command):
     def __init__(self, argv: Sequence[str], answer: Answer | None) -> None:
