@@ -219,18 +219,20 @@ def test_each_function_that_is_offered_exists(function):
     assert any(result is not classad2.Value.Error for result in results)
 
 
-OPERATORS = ["&&", "&&", "||", "==", "<", "+", "=?=", "?:", "? true :", "|"]
-EXPRESSIONS = st.recursive(
-    st.sampled_from(["true", "false", "undefined", "error", "0", "2", '"a"']),
-    lambda inner: st.one_of(
-        st.tuples(inner, st.sampled_from(OPERATORS), inner).map(" ".join),
-        inner.map("({})".format),
-        inner.map("!{}".format),
-    ),
-)
+# classad2 takes only a plain value after `?:`.
+OPERATORS = ["&&", "&&", "||", "==", "<", "+", "=?=", "?: true &&", "? true :", "|"]
 
 
-@given(EXPRESSIONS)
+@st.composite
+def expressions(draw, depth=4):
+    if depth == 0 or draw(st.integers(0, 3)) == 0:
+        return draw(st.sampled_from(["true", "false", "undefined", "error", "0", "2", '"a"']))
+    left, right = draw(expressions(depth - 1)), draw(expressions(depth - 1))
+    form = draw(st.sampled_from(["{}", "({})", "!{}", "!({})"]))
+    return form.format(f"{left} {draw(st.sampled_from(OPERATORS))} {right}")
+
+
+@given(expressions())
 def test_the_clauses_hold_just_when_classad2_finds_the_whole_true(expression):
     is_true = classad2.ExprTree(f"({expression}) && true").eval() is True
     assert (failures(expression) == []) == is_true
