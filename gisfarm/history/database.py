@@ -13,6 +13,7 @@ from gisfarm.state import locked, open_private, private_folder, state_errors
 
 APPLICATION_ID = int.from_bytes(b"gisH", "big")
 LOCK_WAIT_SECONDS = 30
+_WRITER_CACHE_KB = 32_000
 
 # Entry n takes a file from version n to n + 1. Released entries never change.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -66,6 +67,9 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
                 connection.execute("PRAGMA journal_mode = WAL")
                 _migrate(connection, path)
         connection.execute("PRAGMA synchronous = FULL")
+        if create:
+            # Room for the pages of one transaction, so that none is written twice.
+            connection.execute(f"PRAGMA cache_size = -{_WRITER_CACHE_KB}")
     except BaseException:
         connection.close()
         raise
