@@ -1,0 +1,112 @@
+"""The routes. Each document is a page at /NAME and JSON at /api/NAME."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable
+from datetime import datetime
+
+from flask import Flask, Response, render_template, request
+from werkzeug.exceptions import HTTPException
+
+from gisfarm import __version__
+from gisfarm.errors import DirectoryError, GisfarmError
+from gisfarm.web import guards, metrics
+from gisfarm.web.documents import job, jobs, queues, reports
+from gisfarm.web.documents.rows import Document
+from gisfarm.web.query import Query, RequestError
+from gisfarm.web.scrape import scrape
+from gisfarm.web.sources import Sources
+from gisfarm.web.templating import prepare_templates
+
+DOCUMENTS: dict[str, Callable[[Sources, Query], Document]] = {
+    "queues": queues.overview,
+    "queue": queues.one_queue,
+    "jobs": jobs.unfinished_jobs,
+    "job": job.one_job,
+    "history": jobs.finished_jobs,
+    "reports": reports.reported_jobs,
+    "explorer": reports.explorer,
+}
+_TITLES = {400: "That request makes no sense", 403: "Not shown here", 404: "Not found"}
+
+
+def create_app(sources: Sources, *, is_on_loopback: bool = True) -> Flask:
+    app = Flask(__name__, template_folder="pages")
+    # Its redirects would name the address behind the proxy.
+    app.url_map.merge_slashes = False
+    prepare_templates(app.jinja_env, sources)
+
+    def page(name: str) -> str | Response:
+        if not request.environ["PATH_INFO"]:
+            # Links are relative, so a prefix needs its slash.
+            location = f"./{request.script_root.rpartition('/')[2]}/"
+            return Response(status=308, headers={"Location": location})
+        with sources.catalog.serving():
+            document = DOCUMENTS[name](sources, Query(request.args))
+            return render_template(f"{name}.html", page=name, **document)
+
+    def api(name: str) -> Response:
+        with sources.catalog.serving():
+            return _json(DOCUMENTS[name](sources, Query(request.args)))
+
+    def prometheus() -> Response:
+        with sources.catalog.serving():
+            text = metrics.format_metrics(scrape(sources))
+        return Response(text, content_type=metrics.CONTENT_TYPE)
+
+    def index() -> Response:
+        return _json({"version": __version__, "documents": list(DOCUMENTS)})
+
+    for name in DOCUMENTS:
+        app.add_url_rule(f"/{name}", name, functools.partial(page, name))
+        app.add_url_rule(f"/api/{name}", f"api_{name}", functools.partial(api, name))
+    app.add_url_rule("/", "home", functools.partial(page, "queues"), strict_slashes=False)
+    app.add_url_rule("/api/", "api", index, strict_slashes=False)
+    app.add_url_rule("/metrics", "metrics", prometheus)
+    app.before_request(
+        lambda: guards.check_host(sources.settings.web, request.headers.get("Host"), is_on_loopback)
+    )
+    app.after_request(_with_headers)
+    app.register_error_handler(GisfarmError, _failure)
+    app.register_error_handler(HTTPException, _http_failure)
+    return app
+
+
+def _json(document: Document, status: int = 200) -> Response:
+    def as_text(moment: datetime) -> str:
+        return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
+
+    return Response(
+        json.dumps(document, default=as_text) + "\n", status, mimetype="application/json"
+    )
+
+
+def _with_headers(response: Response) -> Response:
+    response.headers.update(guards.HEADERS)
+    response.headers.setdefault("Cache-Control", "no-store")
+    return response
+
+
+def _failure(error: GisfarmError) -> Response:
+    if isinstance(error, guards.ForeignHostError):
+        # A page would name the site.
+        return Response(f"{error}; {error.remedy}\n", error.status, mimetype="text/plain")
+    if isinstance(error, RequestError):
+        return _refusal(error.status, _TITLES[error.status], str(error), error.remedy)
+    title = "The directory is down" if isinstance(error, DirectoryError) else "This cannot be read"
+    return _refusal(503, title, str(error), error.remedy)
+
+
+def _http_failure(error: HTTPException) -> Response:
+    response = _refusal(error.code or 500, error.name.capitalize(), error.description or "", None)
+    response.headers.extend((name, one) for name, one in error.get_headers() if name == "Allow")
+    return response
+
+
+def _refusal(status: int, title: str, message: str, remedy: str | None) -> Response:
+    if request.path.startswith("/api/"):
+        return _json({"error": message, "remedy": remedy}, status)
+    text = render_template("error.html", status=status, title=title, error=message, remedy=remedy)
+    return Response(text, status)

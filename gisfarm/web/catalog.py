@@ -1,0 +1,121 @@
+"""Every unfinished job, in memory.
+
+LDAP can neither sort, count nor group, and reading 100,000 jobs takes seconds. So a large farm is
+read in the background whenever it has been published anew, and a small one when a page needs it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from gisfarm.directory.databases import GRID
+from gisfarm.directory.reader import PublishedJob, PublishedJobManager, Reader
+from gisfarm.directory.records import job_of
+from gisfarm.directory.search import Search, search
+from gisfarm.errors import GisfarmError
+from gisfarm.schemas.farm_schema import OBJECT_CLASSES
+
+_SMALL_FARM_JOBS = 3000
+_POLL_SECONDS = 5
+# After a read, rest this many times as long. An index of many sites changes all the time.
+_REST_FACTOR = 4
+# A jobmanager's entry may change before or without its jobs', as in an index that catches up.
+_MAX_AGE_SECONDS = 120
+_JOBS_PER_TURN = 200
+_GIVE_WAY_SECONDS = 0.03
+_DIGITS = re.compile(r"[0-9]+")
+
+
+class JobList(NamedTuple):
+    # By site and jobmanager, and then the highest id first.
+    jobs: list[PublishedJob]
+    read_at: float
+    # The jobmanagers as they were just before.
+    jobmanagers: Sequence[PublishedJobManager]
+
+
+class JobCatalog:
+    def __init__(self, reader: Callable[[], Reader], with_personal_data: bool) -> None:
+        self._reader = reader
+        # What may not be shown is never fetched, so no search or filter can tell it either.
+        self._attributes = [
+            one.name
+            for kind in OBJECT_CLASSES
+            if kind.name == "farmJob"
+            for one in (kind.naming, *kind.optional)
+            if one.privacy == "public" or (with_personal_data and one.name != "farmJDL")
+        ]
+        self._latest: JobList | None = None
+        self._reading = threading.Lock()
+        self._busy_threads: set[int] = set()
+
+    def jobs(self, reader: Reader, jobmanagers: Sequence[PublishedJobManager]) -> JobList:
+        """`reader` has just given `jobmanagers`. The list of a large farm may be behind them."""
+        latest = self._latest
+        if latest and _is_large(jobmanagers) and _is_large(latest.jobmanagers):
+            return latest
+        # This request waits for the reading, which must then not wait for it.
+        self._busy_threads.discard(threading.get_ident())
+        with self._reading:
+            if self._latest and self._latest is not latest:
+                return self._latest
+            return self._read(reader, jobmanagers, gives_way=False)
+
+    def follow(self, stopped: threading.Event) -> None:
+        """Keep the list of a large farm up to date, until `stopped` is set."""
+        rest = 0.0
+        while not stopped.wait(rest):
+            began = time.monotonic()
+            # The pages tell of a directory that is down.
+            with contextlib.suppress(GisfarmError):
+                self._renew()
+            rest = min(_POLL_SECONDS + _REST_FACTOR * (time.monotonic() - began), 60)
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        """A reading in the background holds the interpreter, so it gives way to this block."""
+        self._busy_threads.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._busy_threads.discard(threading.get_ident())
+
+    def _renew(self) -> None:
+        reader, latest = self._reader(), self._latest
+        jobmanagers = reader.jobmanagers()
+        is_current = (
+            latest
+            and latest.jobmanagers == jobmanagers
+            and time.time() - latest.read_at < _MAX_AGE_SECONDS
+        )
+        if _is_large(jobmanagers) and not is_current:
+            with self._reading:
+                if self._latest is latest:
+                    self._read(reader, jobmanagers, gives_way=True)
+
+    def _read(
+        self, reader: Reader, jobmanagers: Sequence[PublishedJobManager], *, gives_way: bool
+    ) -> JobList:
+        began, jobs = time.time(), []
+        for entry in search(reader.target, Search(GRID, "(objectClass=farmJob)", self._attributes)):
+            job = job_of(entry)
+            jobs.append((_DIGITS.sub(_padded, job.local_id), job))
+            if gives_way and self._busy_threads and not len(jobs) % _JOBS_PER_TURN:
+                time.sleep(_GIVE_WAY_SECONDS)
+        jobs.sort(key=lambda pair: pair[0], reverse=True)
+        ordered = sorted((job for _, job in jobs), key=lambda job: job[:2])
+        self._latest = JobList(ordered, began, jobmanagers)
+        return self._latest
+
+
+def _is_large(jobmanagers: Sequence[PublishedJobManager]) -> bool:
+    return sum(one.total_jobs or 0 for one in jobmanagers) > _SMALL_FARM_JOBS
+
+
+def _padded(digits: re.Match[str]) -> str:
+    return digits[0].zfill(12)

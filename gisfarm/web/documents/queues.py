@@ -1,0 +1,145 @@
+"""The overview, and one queue."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+from gisfarm.directory.reader import Listing, PublishedJob, PublishedQueue
+from gisfarm.errors import StateError
+from gisfarm.history.queries import Selection, queue_trend, recent_jobs
+from gisfarm.history.store import open_history
+from gisfarm.model import Window
+from gisfarm.web.documents.rows import Document, instant, jobmanager_row, queue_row
+from gisfarm.web.query import NotFoundError, Query, RequestError
+from gisfarm.web.sources import Sources
+
+# The seconds of a step, and the number of steps.
+SPANS = {"day": (3600, 24), "week": (6 * 3600, 28), "month": (86400, 30)}
+
+_MOST_REASONS = 20
+_LISTS = {
+    "architectures": "farmArchitecture",
+    "operating_systems": "farmOperatingSystem",
+    "authorized_vos": "farmAuthorizedVO",
+    "close_storage_elements": "farmCloseStorageElement",
+    "application_environments": "farmApplicationEnvironment",
+}
+
+
+def overview(sources: Sources, query: Query) -> Document:
+    listing = sources.reader().listing(query.text("site"))
+    return {
+        "jobmanagers": list(map(jobmanager_row, listing.jobmanagers)),
+        "queues": list(map(queue_row, listing.queues)),
+    }
+
+
+def one_queue(sources: Sources, query: Query) -> Document:
+    span = query.choice("span", SPANS) or "day"
+    reader = sources.reader()
+    listing = reader.listing()
+    queue = _named_queue(listing, query)
+    listed = sources.catalog.jobs(reader, listing.jobmanagers)
+    pending = (
+        job
+        for job in listed.jobs
+        if queue.name in job.queues
+        and job.state in ("idle", "held")
+        and (job.site, job.jobmanager_id) == queue.jobmanager[:2]
+    )
+    try:
+        trend, warnings = _trend(sources, _own_cluster(sources, listing, queue), queue, span), []
+    except StateError as error:
+        trend, warnings = None, [str(error)]
+    return {
+        "jobmanagers": [jobmanager_row(queue.jobmanager)],
+        "queue": {
+            **queue_row(queue),
+            **{field: queue.attributes.get(name, ()) for field, name in _LISTS.items()},
+            "windows": list(map(_window, queue.attributes.get("farmRunWindow", ()))),
+        },
+        "pending_reasons": _reasons(pending),
+        "jobs_read_at": instant(listed.read_at),
+        "trend": trend,
+        "warnings": warnings,
+    }
+
+
+def _named_queue(listing: Listing, query: Query) -> PublishedQueue:
+    name, site, jobmanager = map(query.text, ("queue", "site", "jobmanager"))
+    if name is None:
+        raise RequestError("queue: name a queue")
+    found = [
+        queue
+        for queue in listing.queues
+        if queue.name == name
+        and site in (None, queue.site)
+        and jobmanager in (None, queue.jobmanager.id)
+    ]
+    if not found:
+        raise NotFoundError(f"the directory has no queue {name}")
+    if len(found) > 1:
+        raise RequestError(f"{len(found)} queues are called {name}; add site and jobmanager")
+    return found[0]
+
+
+def _window(text: str) -> Document:
+    try:
+        return {"window": text, "open": Window.parse(text, "UTC").is_open(time.time())}
+    except ValueError:
+        return {"window": text, "open": None}
+
+
+def _reasons(pending: Iterable[PublishedJob]) -> list[Document]:
+    """The commonest first. A batch system that words a reason for each job has a long tail."""
+    times: dict[tuple[str | None, str | None], list[int | None]] = defaultdict(list)
+    for job in pending:
+        times[job.state, job.pending_reason].append(job.submit_time)
+    groups = sorted(times.items(), key=lambda group: -len(group[1]))
+    if rest := [one for _, some in groups[_MOST_REASONS:] for one in some]:
+        groups[_MOST_REASONS:] = [((None, "(other)"), rest)]
+    return [
+        {
+            "state": state,
+            "reason": reason,
+            "jobs": len(submitted),
+            "oldest_submit_time": instant(min(filter(None, submitted), default=None)),
+        }
+        for (state, reason), submitted in groups
+    ]
+
+
+def _own_cluster(sources: Sources, listing: Listing, queue: PublishedQueue) -> str | None:
+    """Its name in the history. In an index, another site may call its cluster as we call ours."""
+    cluster, own_site = queue.jobmanager.cluster, sources.settings.site_name
+    is_ours = any(one.cluster == cluster and one.site == own_site for one in listing.jobmanagers)
+    return None if is_ours and queue.site != own_site else cluster
+
+
+def _trend(
+    sources: Sources, cluster: str | None, queue: PublishedQueue, span: str
+) -> Document | None:
+    """Up to now or, where that would show nothing, up to the last job that ended."""
+    if cluster is None:
+        return None
+    (step, steps), now = SPANS[span], int(time.time())
+    with open_history(sources.settings) as history:
+        if not (last := recent_jobs(history, Selection(cluster, queue.name, since=1), limit=1)):
+            return None
+        until = _end_of_step(now, step)
+        if last[0].latest_time < until - steps * step:
+            until = _end_of_step(last[0].latest_time, step)
+        periods = queue_trend(history, cluster, queue.name, until - steps * step, until, step)
+    return {
+        "span": span,
+        "step_seconds": step,
+        "until": instant(until),
+        "periods": [{**one._asdict(), "start": instant(one.start)} for one in periods],
+    }
+
+
+def _end_of_step(moment: int, step: int) -> int:
+    """Steps begin at whole hours and days of the local clock."""
+    return moment + step - (moment + time.localtime(moment).tm_gmtoff) % step

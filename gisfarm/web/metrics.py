@@ -1,0 +1,102 @@
+"""The farm as Prometheus metrics, alike for /metrics and for node_exporter's text file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import NamedTuple, Optional, get_args
+
+from gisfarm.model import QueueStatus
+
+# Each is published with `gisfarm_` before it, and is promised for good.
+METRICS = {
+    "directory_up": "Whether the directory answered.",
+    "jobmanager_health": "1 for the jobmanager's health, and 0 for the others.",
+    "jobmanager_collected_timestamp_seconds": "When the batch system last answered.",
+    "jobmanager_valid_until_timestamp_seconds": "When its data ceases to be trustworthy.",
+    "jobmanager_cpus": "CPUs on nodes that can take work, each counted once.",
+    "jobmanager_gpus": "GPUs on nodes that can take work, each counted once.",
+    "jobmanager_jobs": "Unfinished jobs, each counted once.",
+    "queue_status": "1 for the queue's status, and 0 for the others.",
+    "queue_cpus": "CPUs on the queue's nodes that can take work. Queues may share nodes.",
+    "queue_gpus": "GPUs on the queue's nodes that can take work. Queues may share nodes.",
+    "queue_jobs": "Unfinished jobs. One that waits in several queues counts in each.",
+    "queue_estimated_wait_seconds": "The median wait of a new job.",
+    "queue_worst_wait_seconds": "The wait that 95% of new jobs should stay within.",
+    "receiver_up": "Whether job reports are being received.",
+    "receiver_datagrams_total": "Datagrams that arrived, by what became of them.",
+    "receiver_lost_datagrams": "Datagrams that sequence numbers show to be missing.",
+    "publish_exit_code": "The exit code of the latest publish.",
+    "publish_timestamp_seconds": "When the latest publish ended.",
+}
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_HEALTHS = ("ok", "degraded", "stale")
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+Labels = Mapping[str, str]
+
+
+class Sample(NamedTuple):
+    metric: str
+    # An unknown value is left out, never 0.
+    value: Optional[int]
+    labels: Labels = MappingProxyType({})
+
+
+class Usage(NamedTuple):
+    total_cpus: Optional[int] = None
+    free_cpus: Optional[int] = None
+    total_gpus: Optional[int] = None
+    free_gpus: Optional[int] = None
+    running_jobs: Optional[int] = None
+    idle_jobs: Optional[int] = None
+    held_jobs: Optional[int] = None
+    suspended_jobs: Optional[int] = None
+
+
+def jobmanager_samples(
+    labels: Labels, health: str, collected_at: int | None, valid_until: int | None, usage: Usage
+) -> Iterator[Sample]:
+    for one in _HEALTHS:
+        yield Sample("jobmanager_health", one == health, {**labels, "health": one})
+    yield Sample("jobmanager_collected_timestamp_seconds", collected_at, labels)
+    yield Sample("jobmanager_valid_until_timestamp_seconds", valid_until, labels)
+    yield from _usage_samples("jobmanager", labels, usage)
+
+
+def queue_samples(
+    labels: Labels, status: str, usage: Usage, estimated_wait: int | None, worst_wait: int | None
+) -> Iterator[Sample]:
+    for one in get_args(QueueStatus):
+        yield Sample("queue_status", one == status, {**labels, "status": one})
+    # Figures that have expired would draw a steady line through an outage.
+    if status != "unknown":
+        yield from _usage_samples("queue", labels, usage)
+        yield Sample("queue_estimated_wait_seconds", estimated_wait, labels)
+        yield Sample("queue_worst_wait_seconds", worst_wait, labels)
+
+
+def _usage_samples(level: str, labels: Labels, usage: Usage) -> Iterator[Sample]:
+    for kind, total, free in (("cpus", *usage[0:2]), ("gpus", *usage[2:4])):
+        if total is not None and free is not None:
+            yield Sample(f"{level}_{kind}", total - free, {**labels, "state": "used"})
+            yield Sample(f"{level}_{kind}", free, {**labels, "state": "free"})
+    for state in ("running", "idle", "held", "suspended"):
+        yield Sample(f"{level}_jobs", getattr(usage, f"{state}_jobs"), {**labels, "state": state})
+
+
+def format_metrics(samples: Iterable[Sample]) -> str:
+    """Prometheus's text format, written here since `publish` must manage without any extra."""
+    lines: dict[str, list[str]] = {metric: [] for metric in METRICS}
+    for metric, value, labels in samples:
+        if value is not None:
+            pairs = ",".join(f'{name}="{one.translate(_ESCAPES)}"' for name, one in labels.items())
+            lines[metric].append(f"gisfarm_{metric}{pairs and '{' + pairs + '}'} {value:d}\n")
+    return "".join(
+        f"# HELP gisfarm_{metric} {METRICS[metric]}\n"
+        f"# TYPE gisfarm_{metric} {'counter' if metric.endswith('_total') else 'gauge'}\n"
+        + "".join(own)
+        for metric, own in lines.items()
+        if own
+    )
