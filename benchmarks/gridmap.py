@@ -4,15 +4,18 @@ A real Slurm with 50 partitions is published into private directories, by whole 
 directory gets no grid-mapfile. The others get one of 50,000 subjects, each with a user of its
 own, in two cases: every partition admits everyone; and each has its own access lists, so that
 all 50 lists of subjects differ. After a first run that fills each directory, the cases take
-turns, and the fastest of three runs counts. CPU time is that of the command and its children.
+turns, and the fastest of three runs counts. gisfarm's CPU time includes that of its children.
 """
 
+import operator
 import os
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from tests.support.directory import PrivateDirectory
 from tests.support.slurm import SlurmLab
@@ -26,6 +29,7 @@ TARGET_SECONDS = 1.0
 class Cost(NamedTuple):
     seconds: float
     cpu_seconds: float
+    slapd_cpu_seconds: float
 
 
 def configurations(mapfile):
@@ -42,9 +46,14 @@ def configurations(mapfile):
 
 
 def publish(directory, slurm):
-    start, used = time.perf_counter(), sum(os.times()[2:4])
+    slapd = psutil.Process(directory.pid)
+
+    def clocks():
+        return time.perf_counter(), sum(os.times()[2:4]), sum(slapd.cpu_times()[:2])
+
+    before = clocks()
     directory.gisfarm("publish", env=slurm.env, timeout=900)
-    return Cost(time.perf_counter() - start, sum(os.times()[2:4]) - used)
+    return Cost(*map(operator.sub, clocks(), before))
 
 
 def main():
@@ -78,7 +87,8 @@ def main():
         line = f"{name:19} first run {first[name].seconds:5.1f} s, steady {cost.seconds:.2f} s"
         if cost is not base:
             line += f", adds {cost.seconds - base.seconds:.2f} s (target: {TARGET_SECONDS:g} s)"
-            line += f" and {cost.cpu_seconds - base.cpu_seconds:.2f} s of CPU"
+            line += f"; CPU added: gisfarm {cost.cpu_seconds - base.cpu_seconds:.2f} s"
+            line += f", slapd {cost.slapd_cpu_seconds - base.slapd_cpu_seconds:.2f} s"
         print(line)
 
 
