@@ -28,7 +28,7 @@ def site_dn(site: str) -> str:
 def data_database(
     settings: DirectorySettings, suffix: str, folder: str, publisher: str, *, with_glue: bool
 ) -> Database:
-    indexed = ["objectClass", "entryCSN", "entryUUID", *_INDEXED[suffix.rpartition(",")[2]]]
+    indexed = ["objectClass", "entryCSN", "entryUUID", *_INDEXED[suffix]]
     directives: list[Directive] = [
         ("rootdn", publisher),
         ("maxsize", str(settings.max_size * 1024 * 1024)),

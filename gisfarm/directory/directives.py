@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 from gisfarm.ldif import Entry, format_entry, format_line
 
@@ -37,12 +37,10 @@ _SYNCPROV_CHECKPOINT = "100000 5"
 class Database(NamedTuple):
     backend: str
     suffix: str
-    folder: str
+    folder: Optional[str]
     directives: tuple[Directive, ...]
     # Whether an index can follow it.
     has_syncprov: bool = False
-    # Whether it has databases below it, whose changes its own syncprov must not see.
-    is_glued: bool = False
 
 
 def quoted(text: object) -> str:
@@ -60,8 +58,6 @@ def conf_section(database: Database) -> str:
     directives = [("database", database.backend), *_directives(database)]
     if database.has_syncprov:
         directives += [("overlay", "syncprov"), ("syncprov-checkpoint", _SYNCPROV_CHECKPOINT)]
-    if database.is_glued:
-        directives += [("overlay", "glue")]
     return "\n" + conf_lines(directives)
 
 
@@ -104,7 +100,8 @@ def schema_record(file: Path) -> str:
 
 
 def _directives(database: Database) -> list[Directive]:
-    return [("suffix", database.suffix), ("directory", database.folder), *database.directives]
+    folder = [("directory", database.folder)] if database.folder else []
+    return [("suffix", database.suffix), *folder, *database.directives]
 
 
 def _config_attributes(directives: Iterable[Directive]) -> dict[str, list[str]]:

@@ -29,6 +29,8 @@ class Launch(NamedTuple):
     boot_id: str
     # For each database's folder, a digest of the settings that shaped its content.
     databases: dict[str, str]
+    # For the DN of each branch that it copies from a site, a digest of how it does so.
+    branches: dict[str, str]
     # Every site that it follows, with its URL.
     sites: dict[str, str]
     port_option: int | None

@@ -13,11 +13,13 @@ from gisfarm.directory.databases import GLUE, GRID, MODULES, SORTED_ATTRIBUTES, 
 from gisfarm.directory.directives import Database, Directive, conf_lines, conf_section, quoted
 from gisfarm.directory.installation import Slapd, find_glue_schemas
 from gisfarm.directory.instance import PID_NAME
-from gisfarm.directory.replication import replica_databases
+from gisfarm.directory.replication import Follower, as_index, followers
 from gisfarm.directory.tls import tls_context
 from gisfarm.errors import ConfigError
 from gisfarm.schemas.farm_schema import as_slapd_conf
 
+# LMDB has room for 126 readers.
+_MAX_THREADS = 120
 _HEADER = "# Written by 'gisfarm directory start', which overwrites any change.\n\n"
 
 
@@ -25,6 +27,7 @@ class PrivateConfig(NamedTuple):
     text: str
     urls: list[str]
     databases: list[Database]
+    followers: list[Follower]
     # Of the text, the URLs and the content of the files that the text names.
     digest: str
 
@@ -32,15 +35,21 @@ class PrivateConfig(NamedTuple):
 def private_config(settings: DirectorySettings, slapd: Slapd, salt: bytes) -> PrivateConfig:
     glue_schemas = find_glue_schemas()
     admin = local_user_dn(os.geteuid(), os.getegid())
-    databases = _databases(settings, admin, salt, with_glue=bool(glue_schemas))
+    following = followers(settings, with_glue=bool(glue_schemas))
+    databases = [
+        *(follower.database(number) for number, follower in enumerate(following, 1)),
+        *_data_databases(settings, admin, with_glue=bool(glue_schemas)),
+        *reader_accounts(settings.readers, salt, "accounts"),
+    ]
+    names = [*MODULES, *(["back_relay"] if following else [])]
     includes = [("include", quoted(file)) for file in (slapd.core_schema, *glue_schemas)]
-    modules = [("moduleload", quoted(file)) for name in MODULES if (file := slapd.module(name))]
+    modules = [("moduleload", quoted(file)) for name in names if (file := slapd.module(name))]
     text = "".join(
         [
             _HEADER,
             conf_lines([*includes, *modules]),
             f"\n{as_slapd_conf()}",
-            conf_lines([*_server_directives(admin, len(databases)), *_tls_directives(settings)]),
+            conf_lines([*_server_directives(admin, len(following)), *_tls_directives(settings)]),
             *map(conf_section, databases),
         ]
     )
@@ -48,22 +57,18 @@ def private_config(settings: DirectorySettings, slapd: Slapd, salt: bytes) -> Pr
     digest = hashlib.sha256(repr((text, urls, slapd.program.stat().st_mtime)).encode())
     for file in _certificate_files(settings):
         digest.update(file.read_bytes())
-    return PrivateConfig(text, urls, databases, digest.hexdigest())
+    return PrivateConfig(text, urls, databases, following, digest.hexdigest())
 
 
-def _databases(
-    settings: DirectorySettings, admin: str, salt: bytes, *, with_glue: bool
-) -> list[Database]:
-    replicas = replica_databases(settings, admin, with_glue=with_glue)
-    databases = []
-    for suffix in [GRID, GLUE] if with_glue else [GRID]:
-        below = [replica for replica in replicas if replica.suffix.endswith(suffix)]
-        top = data_database(settings, suffix, suffix[2:], admin, with_glue=with_glue)
-        databases += [*below, top._replace(is_glued=bool(below))]
-    return [*databases, *reader_accounts(settings.readers, salt, "accounts")]
+def _data_databases(settings: DirectorySettings, admin: str, *, with_glue: bool) -> list[Database]:
+    databases = [
+        data_database(settings, suffix, suffix[2:], admin, with_glue=with_glue)
+        for suffix in ([GRID, GLUE] if with_glue else [GRID])
+    ]
+    return list(map(as_index, databases)) if settings.replicate else databases
 
 
-def _server_directives(admin: str, database_count: int) -> list[Directive]:
+def _server_directives(admin: str, follower_count: int) -> list[Directive]:
     owner_or_root = rf"^gidNumber=[0-9]+\+uidNumber=({os.geteuid()}|0),cn=peercred,cn=external,"
     return [
         ("pidfile", PID_NAME),
@@ -72,7 +77,7 @@ def _server_directives(admin: str, database_count: int) -> list[Directive]:
         # Grid clients still speak version 2.
         ("allow", "bind_v2"),
         # A site that is slow to answer holds a thread; readers must still find one.
-        ("threads", str(16 + database_count)),
+        ("threads", str(min(16 + follower_count, _MAX_THREADS))),
         ("sizelimit", "unlimited"),
         ("sortvals", SORTED_ATTRIBUTES),
         ("sockbuf_max_incoming_auth", str(256 * 1024 * 1024)),

@@ -50,20 +50,22 @@ def check_free(url: str) -> None:
         ) from None
 
 
-def check_config(instance: Instance, slapd: Slapd, file: Path) -> None:
-    """Have slapd read a configuration without opening its databases."""
+def run_tool(instance: Instance, slapd: Slapd, tool: str, *options: str, input: str = "") -> str:
+    """Run slaptest, slapcat or another of the tools that are part of slapd."""
     done = subprocess.run(
-        [_runnable(instance, slapd), "-T", "test", "-u", "-f", file.name],
+        [_runnable(instance, slapd), "-T", tool, *options],
         cwd=instance.folder,
         env=environment_for(slapd.program),
-        stdin=subprocess.DEVNULL,
+        input=input.encode(),
         capture_output=True,
+        umask=0o077,
     )
     if done.returncode:
         raise DirectoryError(
-            f"slapd refuses its configuration: {_gist(done.stderr)}",
+            f"slap{tool} failed: {_gist(done.stderr)}",
             remedy="check the 'directory' settings; slapd must be version 2.5 or later",
         )
+    return done.stdout.decode(errors="replace")
 
 
 def launch(instance: Instance, slapd: Slapd, config_file: Path, urls: list[str]) -> None:

@@ -1,13 +1,17 @@
-"""An index: one database for each site, which OpenLDAP's syncrepl keeps up to date."""
+"""An index, which OpenLDAP's syncrepl keeps up to date.
+
+All sites share one store, since a slapd thread can read no more than about 27 databases. Yet each
+needs a database of its own, to keep its own place in its site's changes. So each has a hidden relay
+to the store, which writes as the DN of the site's branch: the store's access rules confine it there.
+"""
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from gisfarm.config.directory import DirectorySettings, ReplicaSettings
-from gisfarm.directory.databases import GLUE, GRID, data_database, site_dn
+from gisfarm.directory.databases import GLUE, GRID, site_dn
 from gisfarm.directory.directives import Database, quoted
 from gisfarm.directory.installation import GLUE_REMEDY
 from gisfarm.directory.target import Target, target_at
@@ -16,8 +20,12 @@ from gisfarm.errors import ConfigError
 from gisfarm.ldif import Entry
 from gisfarm.schemas.glue.names import id_part
 
-# Each database takes one of a process's 1,024 thread keys, and slapd numbers them up to 999.
-MAX_DATABASES = 900
+# slapd numbers them with three digits.
+MAX_BRANCHES = 999
+# Of the deepest tree, GLUE 2.0, with room for a site's own templates.
+_MAX_DEPTH = 8
+# A follower works inside slapd and has no address. A client's certificate could name any DN.
+_NOT_CLIENTS = "by anonymous break by peername.regex=.+ break"
 # Seconds between attempts, and how many: soon after a restart, then patiently.
 _RETRY = "1 10 5 +"
 _NETWORK_TIMEOUT_SECONDS = 3
@@ -37,29 +45,61 @@ class Branch(NamedTuple):
     filter: str
 
 
-def replica_databases(
-    settings: DirectorySettings, admin: str, *, with_glue: bool
-) -> list[Database]:
+class Follower(NamedTuple):
+    """A branch, and the syncrepl options that fill it."""
+
+    suffix: str
+    options: str
+
+    def database(self, number: int) -> Database:
+        directives = (
+            ("hidden", "TRUE"),
+            ("relay", self.suffix.rpartition(",")[2]),
+            ("rootdn", self.suffix),
+            ("syncrepl", f"rid={number}\n  {self.options}"),
+        )
+        return Database("relay", self.suffix, None, directives)
+
+
+def followers(settings: DirectorySettings, *, with_glue: bool) -> list[Follower]:
     if not with_glue and glue_parents(settings):
         raise ConfigError(
             "GLUE trees cannot be replicated without their schema", remedy=GLUE_REMEDY
         )
-    branches = [(one, branch) for one in settings.replicate for branch in _branches(one)]
-    if len(branches) > MAX_DATABASES:
+    found = [
+        Follower(branch.suffix, "\n  ".join(_syncrepl_options(replica, branch)))
+        for replica in settings.replicate
+        for branch in _branches(replica)
+    ]
+    if len(found) > MAX_BRANCHES:
         raise ConfigError(
-            f"{len(branches)} trees to replicate are more than the limit of {MAX_DATABASES}",
+            f"{len(found)} trees to replicate are more than the limit of {MAX_BRANCHES}",
             remedy="share the sites among several indexes",
         )
-    databases = []
-    for number, (replica, branch) in enumerate(branches, 1):
-        folder = f"site-{hashlib.sha256(branch.suffix.encode()).hexdigest()[:16]}"
-        # Its own syncprov also confines the site: without one, slapd would write what the site
-        # sends through the top database, into whichever subtree the DN names.
-        database = data_database(settings, branch.suffix, folder, admin, with_glue=with_glue)
-        options = "\n  ".join(_syncrepl_options(replica, branch))
-        directives = (("subordinate", "TRUE"), ("syncrepl", f"rid={number}\n  {options}"))
-        databases.append(database._replace(directives=database.directives + directives))
-    return databases
+    return found
+
+
+def as_index(database: Database) -> Database:
+    """The database with rules that let each follower write its own branch, and nothing else."""
+    own_branch = "".join(f" by self.level{{{-depth}}} manage" for depth in range(_MAX_DEPTH))
+    rules = []
+    for parent in (GRID, *(entry.dn for _, entry in _GLUE_SITES.values())):
+        if parent.endswith(database.suffix):
+            follower = f'by dn.onelevel="{parent}"'
+            # Once its branch exists, a follower may only delete it: to add beside it would let it
+            # rename an entry out of it.
+            rules.append(
+                f'to dn.base="{parent}" attrs=children {_NOT_CLIENTS}'
+                f'\n  {follower} set="user/objectClass" =z'
+                f"\n  {follower} write by * break"
+            )
+    rules.append(f"to * {_NOT_CLIENTS}\n {own_branch}\n  by * break")
+    # After the first rule, which lets readers in: they need not pay for a regular expression.
+    at = [keyword for keyword, _ in database.directives].index("access") + 1
+    added = (("access", rule) for rule in rules)
+    directives = (*database.directives[:at], *added, *database.directives[at:])
+    # Changes from many clocks arrive out of order, so a follower of this one would miss some.
+    return database._replace(directives=directives, has_syncprov=False)
 
 
 def glue_parents(settings: DirectorySettings) -> list[Entry]:

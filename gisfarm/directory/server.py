@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import hashlib
 import os
-import re
-import shutil
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gisfarm.config.directory import DirectorySettings, ReplicaSettings
 from gisfarm.config.settings import Settings
-from gisfarm.directory import process
+from gisfarm.directory import process, storage
 from gisfarm.directory.connection import connect
 from gisfarm.directory.databases import GLUE, GRID
-from gisfarm.directory.directives import Database
 from gisfarm.directory.failures import refusal
 from gisfarm.directory.installation import find_slapd
 from gisfarm.directory.instance import Instance, Launch
@@ -29,8 +25,6 @@ from gisfarm.state import locked, private_folder, replacing, state_errors
 
 _LOCK_SECONDS = 180
 _ALREADY_EXISTS = 68
-# What is stored depends on these settings. Replicas refill by themselves, the rest by publishing.
-_SHAPING = ("index", "syncrepl")
 
 
 class Started(NamedTuple):
@@ -60,7 +54,8 @@ def start(
             urls=config.urls,
             digest=config.digest,
             boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
-            databases={one.folder: _shape(one) for one in config.databases},
+            databases={one.folder: storage.shape(one) for one in config.databases if one.folder},
+            branches={one.suffix: storage.digest(one.options) for one in config.followers},
             sites={replica.site: replica.url for replica in wanted.replicate},
             port_option=port,
             replicate_option=replicate,
@@ -72,14 +67,15 @@ def start(
 
         # Everything that can be checked is, before a working server is stopped.
         draft = _write_draft(instance, config)
-        process.check_config(instance, slapd, draft)
+        process.run_tool(instance, slapd, "test", "-u", "-f", draft.name)
         own_ports = {url.rpartition(":")[2] for url in last.urls} if pid and last else set()
         for url in config.urls:
             if url.rpartition(":")[2] not in own_ports:
                 process.check_free(url)
         if pid:
             process.terminate(instance, pid)
-        was_emptied = _drop_unusable_databases(instance, last, launch)
+        was_emptied = storage.drop_unusable_databases(instance, last, launch)
+        storage.drop_outdated_branches(instance, slapd, draft, last, launch)
         instance.record(launch)
         process.launch(instance, slapd, draft.replace(draft.with_suffix("")), config.urls)
         _add_top_entries(settings, wanted, has_glue)
@@ -131,35 +127,12 @@ def _salt(instance: Instance) -> bytes:
 
 
 def _write_draft(instance: Instance, config: PrivateConfig) -> Path:
-    for database in config.databases:
-        private_folder(instance.folder / database.folder)
+    for folder in filter(None, (database.folder for database in config.databases)):
+        private_folder(instance.folder / folder)
     draft = instance.folder / "slapd.conf.draft"
     with replacing(draft) as file:
         file.write(os.fsencode(config.text))
     return draft
-
-
-def _shape(database: Database) -> str:
-    shaping = [value for keyword, value in database.directives if keyword in _SHAPING]
-    # A replica's number changes when other sites come and go.
-    return hashlib.sha256(re.sub(r"\brid=\d+", "", repr(shaping)).encode()).hexdigest()[:16]
-
-
-def _drop_unusable_databases(instance: Instance, last: Launch | None, launch: Launch) -> bool:
-    """Remove what is no longer wanted or cannot be trusted; say whether published entries went."""
-    # Writes are not synchronous, so only a crash of the whole machine can damage a database.
-    crashed = last and last.boot_id != launch.boot_id and process.was_cut_short(instance)
-    trusted = last.databases if last and not crashed else {}
-    was_emptied = False
-    for file in list(instance.folder.glob("*/data.mdb")):
-        name = file.parent.name
-        if name not in launch.databases:
-            shutil.rmtree(file.parent)
-        elif trusted.get(name) != launch.databases[name]:
-            file.unlink()
-            (file.parent / "lock.mdb").unlink(missing_ok=True)
-            was_emptied |= name == "grid"
-    return was_emptied
 
 
 def _add_top_entries(settings: Settings, wanted: DirectorySettings, has_glue: bool) -> None:

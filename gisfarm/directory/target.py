@@ -101,6 +101,13 @@ def writing_target(settings: Settings, url: str | None = None) -> Target:
     url = _parsed(url) if url else settings.ldap.url
     instance = Instance(settings.state_path)
     if url is None or (instance.pid() and instance.listens_at(url)):
+        launch = instance.last_launch()
+        if instance.pid() and launch and settings.site_name in launch.sites:
+            raise ConfigError(
+                f"the private directory copies the site {settings.site_name} from "
+                f"{launch.sites[settings.site_name]}, so nothing may be published under that name",
+                remedy="give this farm another name with the 'site' setting",
+            )
         return private_target(settings)
     return _named_target(settings, url)
 

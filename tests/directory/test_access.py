@@ -51,22 +51,15 @@ def served(request, tmp_path_factory):
                 Entry(top, {"objectClass": ["organization"]}) for top in ("o=grid", "o=glue")
             )
         server.add([*farm(), ACTIVITY])
-
-        def by_certificate(subject, issuer=authority):
-            pair = issuer.issue(subject)
-            files = {"cacert": authority.ca_file, "cert": pair.cert_file, "key": pair.key_file}
-            options = [word for key, file in files.items() for word in ("-o", f"tls_{key}={file}")]
-            return ("-H", server.url, "-ZZ", "-Q", "-Y", "EXTERNAL", *options)
-
         anonymous = ("-x", "-H", server.url)
         ways = {
             "admin": server.admin,
             "anonymous": anonymous,
             "password": (*anonymous, "-D", "cn=broker,o=gisfarm", "-w", "broker's secret"),
-            "certificate": by_certificate(BROKER),
-            "stranger": by_certificate("/DC=org/CN=stranger"),
+            "certificate": authority.bind_as(BROKER, server.url),
+            "stranger": authority.bind_as("/DC=org/CN=stranger", server.url),
         }
-        yield SimpleNamespace(server=server, ways=ways, by_certificate=by_certificate)
+        yield SimpleNamespace(server=server, ways=ways, authority=authority)
 
 
 def find(served, way, filter, *attributes, **options):
@@ -160,7 +153,7 @@ def test_only_the_publisher_writes(served, way):
 
 def test_a_wrong_password_or_an_unknown_authority_is_refused(served, tmp_path):
     ldap_tool("ldapwhoami", *served.ways["password"][:-1], "wrong", expect=49)
-    forged = served.by_certificate(BROKER, Authority(tmp_path))
+    forged = served.authority.bind_as(BROKER, served.server.url, Authority(tmp_path))
     assert ldap_tool("ldapwhoami", *forged, expect=None).returncode
 
 

@@ -12,6 +12,7 @@ import pytest
 from tests.directory.farms import ALICE, farm, queue_entry, site_entries
 from tests.support.certificates import Authority
 from tests.support.command import free_port, wait_for
+from tests.support.directory import PrivateDirectory, ldap_tool
 from tests.support.standins import RECORDINGS
 
 SHORT = "farmQueueName=short,farmJobManagerID=ce/jobmanager-slurm,farmSiteName={},o=grid"
@@ -124,7 +125,9 @@ def test_sites_are_added_and_removed(site, directories):
     assert "already running" in index.gisfarm("directory", "start").stdout
     index.start(*following(north=north))
     assert (list(status(index)), queues(index, "south")) == (["north"], {})
-    assert len(list(index.state_dir.glob("directory/site-*"))) == 1
+    index.configure(f"directory: {{replicate: [{{site: north, url: '{north.url}', jobs: true}}]}}")
+    index.start(*following(north=north))
+    wait_for(lambda: len(index.search("(objectClass=farmJob)")) == 4)
 
 
 def test_a_site_under_another_name_is_reported_and_not_copied(site, directories):
@@ -134,14 +137,40 @@ def test_a_site_under_another_name_is_reported_and_not_copied(site, directories)
     assert not index.search("(objectClass=farmQueue)")
 
 
-def test_an_index_can_be_a_site_and_be_followed_itself(site, directories):
-    north, middle = site("north"), site("middle")
-    middle.start(*following(north=north))
-    top = directories("top", "", *following(north=middle, middle=middle))
-    wait_for(lambda: queues(top, "north") and queues(top, "middle"))
+def test_an_index_publishes_a_farm_of_its_own_under_another_name_only(site, directories):
+    index = directories("index", "site: north", *following(north=site("north")))
+    publish = ("publish", "--replay", RECORDINGS / "openpbs")
+    assert "copies the site north" in index.gisfarm(*publish, expect=2).stderr
+    index.configure("site: middle")
+    index.gisfarm(*publish)
+    wait_for(lambda: queues(index, "north"))
+    assert {name: one["queues"] for name, one in status(index).items()} == {
+        "middle": 10,
+        "north": 2,
+    }
+
+
+def test_more_sites_than_a_thread_can_open_databases(directories):
+    names = [f"site, {number}" for number in range(40)]
+    source = directories("source")
+    source.add(entry for name in names for entry in farm(name))
+    index = directories("index", "", *following(**dict.fromkeys(names, source)))
+    wait_for(lambda: len(index.search("(objectClass=farmQueue)", anonymous=True)) == 80)
+
+
+def test_each_site_keeps_its_own_place_in_its_changes(site, directories):
+    north, south = site("north"), site("south")
+    index = directories("index", "", *following(north=north, south=south))
+    wait_for(lambda: queues(index, "north") and queues(index, "south"))
+    # South's change is the older one, and arrives after north's.
+    south.stop()
+    elsewhere = PrivateDirectory(south.state_dir, "")
+    with elsewhere:
+        set_free_cpus(elsewhere, "south", 1)
     set_free_cpus(north, "north", 9)
-    set_free_cpus(middle, "middle", 8)
-    wait_for(lambda: (queues(top, "north")["short"], queues(top, "middle")["short"]) == (9, 8))
+    wait_for(lambda: queues(index, "north")["short"] == 9)
+    south.start()
+    wait_for(lambda: queues(index, "south")["short"] == 1)
 
 
 @contextlib.contextmanager
@@ -170,22 +199,38 @@ def mislabelling(port, old, new):
         listener.shutdown(socket.SHUT_RDWR)
 
 
-@pytest.mark.parametrize(("queue", "victim"), [("stray", "south"), ("short", "local")])
-def test_a_site_can_write_only_its_own_subtree(site, directories, queue, victim):
-    north, south, index = site("north"), site("south"), site("local")
-    north.add([queue_entry(site_entries("north")[1], "stray", farmFreeCPUs=666)])
-    stray = "{},farmJobManagerID=ce/jobmanager-slurm,farmSiteName={}"
-    names = (stray.format(*parts).encode() for parts in (("stray", "north"), (queue, victim)))
-    index.start(*following(south=south))
-    wait_for(lambda: queues(index, "south"))
-    with mislabelling(north.port, *names) as (url, connections):
-        index.start(f"--replicate=north={url}", *following(south=south))
-        # Either the index gives up and tries again, or it goes on to the next change.
-        wait_for(lambda: queues(index, "north"))
-        set_free_cpus(north, "north", 9)
-        wait_for(lambda: len(connections) > 1 or queues(index, "north")["short"] == 9)
-    assert queues(index, "south") == queues(index, "local") == {"short": 4, "long": 4}
-    assert all("farmSiteName=north" in one.dn for one in index.search("(farmFreeCPUs=666)"))
+STRAY = SHORT.format("north").replace("short", "stray")
+
+
+@pytest.mark.parametrize("by_renaming", [False, True], ids=["add", "rename"])
+@pytest.mark.parametrize(
+    "claimed",
+    [
+        STRAY.replace("north", "south"),
+        SHORT.format("local"),
+        "farmSiteName=new".ljust(len(STRAY) - len(",o=grid"), "w") + ",o=grid",
+    ],
+    ids=["in another site", "another site's entry", "a new site"],
+)
+def test_a_site_can_write_only_its_own_subtree(site, claimed, by_renaming):
+    north, index = site("north"), site("local")
+    index.add(farm("south"))
+
+    def others():
+        return [one for one in index.search("(objectClass=*)") if "=north," not in one.dn]
+
+    before = others()
+    with mislabelling(north.port, STRAY.encode(), claimed.encode()) as (url, connections):
+        index.start(f"--replicate=north={url}")
+        wait_for(lambda: len(queues(index, "north")) == 2)
+        if by_renaming:
+            change = "changetype: modrdn\nnewrdn: farmQueueName=stray\ndeleteoldrdn: 1\n"
+            north.modify(f"dn: {SHORT.format('north')}\n{change}")
+        else:
+            north.add([queue_entry(site_entries("north")[1], "stray", farmFreeCPUs=666)])
+        # The index refuses the change, and connects again.
+        wait_for(lambda: len(connections) > 1)
+    assert others() == before
 
 
 @pytest.mark.parametrize("way", ["password", "certificate"])
@@ -208,6 +253,19 @@ def test_a_readers_index_holds_more_under_the_same_rules(site, directories, tmp_
     long = index.one(f"(farmAuthorizedUser={ALICE})", anonymous=True)
     assert "farmAuthorizedUser" not in long
     assert status(index)["north"]["state"] == "in sync"
+
+
+def test_no_client_is_taken_for_a_follower(site, directories, tmp_path):
+    authority = Authority(tmp_path / "ca")
+    tls = {**authority.issue()._asdict(), "ca_file": authority.ca_file}
+    config = json.dumps({"directory": {"tls": tls}}, default=str)
+    index = directories("index", config, *following(north=site("north")))
+    wait_for(lambda: len(queues(index, "north")) == 2)
+    for subject, record in (
+        ("/O=grid/CN=user", "dn: cn=user,o=grid\nchangetype: add\nobjectClass: device\n"),
+        ("/O=grid", f"dn: {SHORT.format('north')}\nchangetype: delete\n"),
+    ):
+        ldap_tool("ldapmodify", *authority.bind_as(subject, index.url), input=record, expect=50)
 
 
 def test_a_site_with_a_bad_certificate_is_not_followed(site, directories, tmp_path):

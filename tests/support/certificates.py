@@ -19,7 +19,7 @@ copy_extensions = copy
 [any]
 domainComponent = optional
 organizationName = optional
-commonName = supplied
+commonName = optional
 """
 _NEW_KEY = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
 
@@ -51,6 +51,13 @@ class Authority:
         files = ["-in", "request", "-out", issued.cert_file]
         self._openssl("ca", "-batch", "-notext", *signer, *dates, *files)
         return issued
+
+    def bind_as(self, subject, url, issuer=None):
+        """The arguments that make an OpenLDAP client bind with a new certificate."""
+        pair = (issuer or self).issue(subject)
+        files = {"cacert": self.ca_file, "cert": pair.cert_file, "key": pair.key_file}
+        options = [word for key, file in files.items() for word in ("-o", f"tls_{key}={file}")]
+        return ("-H", url, "-ZZ", "-Q", "-Y", "EXTERNAL", *options)
 
     def _openssl(self, *arguments):
         done = subprocess.run(["openssl", *arguments], cwd=self.folder, capture_output=True)
