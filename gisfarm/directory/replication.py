@@ -2,7 +2,7 @@
 
 All sites share one store, since a slapd thread can read no more than about 27 databases. Yet each
 needs a database of its own, to keep its own place in its site's changes. So each has a hidden relay
-to the store, which writes as the DN of the site's branch: the store's access rules confine it there.
+to the store, which writes as the DN of the site's branch: access rules confine it there.
 """
 
 from __future__ import annotations

@@ -127,5 +127,5 @@ def _server_files() -> tuple[Path, list[Path]]:
 
 
 def _folder_note(parts: _Parts) -> str:
-    folders = dict.fromkeys(database.folder for database in parts.databases)
+    folders = dict.fromkeys(database.folder for database in parts.databases if database.folder)
     return f"# First make these folders, for slapd's user alone: {shlex.join(folders)}\n"
