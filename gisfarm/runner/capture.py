@@ -34,12 +34,6 @@ class WrappingRunner(Runner):
     def has(self, program: str) -> bool:
         return self.inner.has(program)
 
-    def read_file(self, path: str) -> str | None:
-        try:
-            return self.run(["cat", "--", path])
-        except CollectionError:
-            return None
-
     def close(self) -> None:
         self.inner.close()
 
