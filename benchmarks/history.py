@@ -4,10 +4,10 @@ A file of a million CCJL lines (500 users, 20 queues, a year) is imported and ex
 commands, and converted to JSON by Miller. Times are CPU seconds and memory is the peak resident
 size of each process. A quarter of the lines, in a history of their own, shows how time grows.
 
-A steady `publish` reads a live Slurm with 1,000 jobs, of which 50 end before each run, and writes
-to a live slapd. Runs with an empty history and with the full one take turns. So small a farm is
-the hardest case for the ratio. Last come the recording of 2,500 ended jobs and the queries of the
-dashboard, on the full history.
+A steady `publish` reads a live Slurm with over 1,000 jobs, of which 50 end before each run, and
+writes to a live slapd. Runs with an empty history and with the full one take turns. So small a
+farm is the hardest case for the ratio. Last come the recording of 2,500 ended jobs and the queries
+of the dashboard, on the full history.
 """
 
 import filecmp
@@ -36,7 +36,7 @@ from tests.support.slurm import SlurmLab
 
 DAY = 86400
 YEAR = 365 * DAY
-ROUNDS = 7
+ROUNDS = 15
 QUEUES = ["long", *(f"queue{number}" for number in range(19))]
 
 

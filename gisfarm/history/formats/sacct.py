@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,7 +24,6 @@ _NO_VALUE = frozenset({"", "unknown", "none", "none assigned", "invalid", "unlim
 _NAMES = frozenset({"jobname", "user", "group", "account", "partition", "cluster"})
 _TIMES = ("Submit", "Eligible", "Start", "End")
 _HEADER = re.compile(r'(?:^|[|,;\t])[" ]*job ?id(?:raw)?[" ]*(?:[|,;\t]|$)', re.IGNORECASE)
-_ASSUMED_ZONE = "sacct's times name no zone, so they are read in this machine's; see --timezone"
 _SEPARATORS = "|\t;,"
 
 
@@ -126,7 +126,10 @@ class SacctReader(Reader):
         wall = values.seconds("Elapsed", row.get("elapsed")) if wall is None else wall
         readings = [values.readings_of_time(t, row.get(t.lower()), self._zone) for t in _TIMES]
         if not self._zone and values.lacks_zone(row.get("end") or row.get("start", "")):
-            self.origin.note(_ASSUMED_ZONE)
+            self.origin.note(
+                f"warning: sacct's times name no time zone, so they are read as {time.tzname[0]}, "
+                "like this machine's; --timezone sets another"
+            )
         submit, eligible, start, end = values.likeliest_times(readings, wall)
         if "end" not in self._columns and start and wall is not None:
             end = start + wall
