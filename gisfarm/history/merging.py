@@ -10,7 +10,8 @@ from collections.abc import Collection
 
 from gisfarm.history.record import SOURCES, JobRecord
 
-_SEEN_LIVE = ("batch", "vanished")
+# Events count too, since `publish` emits them from what it sees.
+_SEEN_LIVE = ("batch", "vanished", "events")
 _VAGUE = ("unknown", "failed", "completed")
 _UNKNOWN = JobRecord("", "", "batch")
 

@@ -79,8 +79,9 @@ def test_a_reused_id_is_two_jobs_and_a_record_without_submit_time_finds_its_own(
     assert (second.submit_time, second.project) == (5001, "p")
 
 
-def test_a_time_listed_to_the_minute_meets_the_exact_one():
-    (record,) = merged([job(submit=960, name="n")], [job(source="accounting", submit=1001)])
+@pytest.mark.parametrize("source", ["batch", "vanished", "events"])
+def test_a_time_listed_to_the_minute_meets_the_exact_one(source):
+    (record,) = merged([job("1", source, 960, name="n")], [job(source="accounting", submit=1001)])
     assert (record.submit_time, record.name) == (1001, "n")
 
 
