@@ -44,9 +44,10 @@ def run(args: argparse.Namespace) -> int:
     # Being told to stop is how a server ends well.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as running:
-        server = running.enter_context(Server(sources, args.port))
         if settings.monitor.receive:
             sources.receiver = _receiver(settings, running)
+        running.enter_context(sources.catalog.following())
+        server = running.enter_context(Server(sources, args.port))
         print(f"The dashboard is at {server.url}", flush=True)
         if sources.receiver and sources.receiver.is_running:
             print(f"Job reports are received at {sources.receiver.address} (UDP)", flush=True)

@@ -21,11 +21,15 @@ from gisfarm.errors import GisfarmError
 from gisfarm.schemas.farm_schema import OBJECT_CLASSES
 
 _SMALL_FARM_JOBS = 3000
+_START_SECONDS = 15
 _POLL_SECONDS = 5
 # After a read, rest this many times as long. An index of many sites changes all the time.
 _REST_FACTOR = 4
+_MAX_REST_SECONDS = 60
 # A jobmanager's entry may change before or without its jobs', as in an index that catches up.
 _MAX_AGE_SECONDS = 120
+# If the background has failed for this long, a page reads the jobs itself, and tells what fails.
+_ABANDONED_SECONDS = 300
 _JOBS_PER_TURN = 200
 _GIVE_WAY_SECONDS = 0.03
 _DIGITS = re.compile(r"[0-9]+")
@@ -37,6 +41,14 @@ class JobList(NamedTuple):
     read_at: float
     # The jobmanagers as they were just before.
     jobmanagers: Sequence[PublishedJobManager]
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.jobs) > _SMALL_FARM_JOBS
+
+    @property
+    def age_seconds(self) -> float:
+        return abs(time.time() - self.read_at)
 
 
 class JobCatalog:
@@ -57,7 +69,7 @@ class JobCatalog:
     def jobs(self, reader: Reader, jobmanagers: Sequence[PublishedJobManager]) -> JobList:
         """`reader` has just given `jobmanagers`. The list of a large farm may be behind them."""
         latest = self._latest
-        if latest and _is_large(jobmanagers) and _is_large(latest.jobmanagers):
+        if latest and latest.is_large and latest.age_seconds < _ABANDONED_SECONDS:
             return latest
         # This request waits for the reading, which must then not wait for it.
         self._busy_threads.discard(threading.get_ident())
@@ -66,15 +78,16 @@ class JobCatalog:
                 return self._latest
             return self._read(reader, jobmanagers, gives_way=False)
 
-    def follow(self, stopped: threading.Event) -> None:
-        """Keep the list of a large farm up to date, until `stopped` is set."""
-        rest = 0.0
-        while not stopped.wait(rest):
-            began = time.monotonic()
-            # The pages tell of a directory that is down.
-            with contextlib.suppress(GisfarmError):
-                self._renew()
-            rest = min(_POLL_SECONDS + _REST_FACTOR * (time.monotonic() - began), 60)
+    @contextlib.contextmanager
+    def following(self) -> Iterator[None]:
+        """Keep the list of a large farm up to date. The block starts once there is a first one."""
+        tried, stopped = threading.Event(), threading.Event()
+        threading.Thread(target=self._follow, args=(tried, stopped), daemon=True).start()
+        try:
+            tried.wait(_START_SECONDS)
+            yield
+        finally:
+            stopped.set()
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
@@ -85,15 +98,23 @@ class JobCatalog:
         finally:
             self._busy_threads.discard(threading.get_ident())
 
+    def _follow(self, tried: threading.Event, stopped: threading.Event) -> None:
+        rest = 0.0
+        while not stopped.wait(rest):
+            began = time.monotonic()
+            # The pages tell of a directory that is down.
+            with contextlib.suppress(GisfarmError):
+                self._renew()
+            tried.set()
+            rest = min(_POLL_SECONDS + _REST_FACTOR * (time.monotonic() - began), _MAX_REST_SECONDS)
+
     def _renew(self) -> None:
         reader, latest = self._reader(), self._latest
         jobmanagers = reader.jobmanagers()
-        is_current = (
-            latest
-            and latest.jobmanagers == jobmanagers
-            and time.time() - latest.read_at < _MAX_AGE_SECONDS
-        )
-        if _is_large(jobmanagers) and not is_current:
+        if latest and latest.jobmanagers == jobmanagers and latest.age_seconds < _MAX_AGE_SECONDS:
+            return
+        counted = sum(one.total_jobs or 0 for one in jobmanagers)
+        if counted > _SMALL_FARM_JOBS or (latest and latest.is_large):
             with self._reading:
                 if self._latest is latest:
                     self._read(reader, jobmanagers, gives_way=True)
@@ -111,10 +132,6 @@ class JobCatalog:
         ordered = sorted((job for _, job in jobs), key=lambda job: job[:2])
         self._latest = JobList(ordered, began, jobmanagers)
         return self._latest
-
-
-def _is_large(jobmanagers: Sequence[PublishedJobManager]) -> bool:
-    return sum(one.total_jobs or 0 for one in jobmanagers) > _SMALL_FARM_JOBS
 
 
 def _padded(digits: re.Match[str]) -> str:

@@ -8,6 +8,7 @@ from datetime import datetime
 UNKNOWN = "–"
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+_SECONDS_MATTER_BELOW = 600
 
 
 def number(value: float | str | None) -> str:
@@ -24,6 +25,8 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return UNKNOWN
     rest = max(0, round(seconds))
+    if rest >= _SECONDS_MATTER_BELOW:
+        rest -= rest % 60
     for (large, size), (small, small_size) in zip(_UNITS, _UNITS[1:]):
         if rest >= size:
             part = rest % size // small_size

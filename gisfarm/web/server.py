@@ -5,7 +5,6 @@ from __future__ import annotations
 import ipaddress
 import logging
 import socket
-import threading
 
 from waitress.server import create_server
 
@@ -28,8 +27,6 @@ class Server:
         address = ipaddress.ip_address(host.partition("%")[0])
         reachable = sources.settings.host_name if address.is_unspecified else host
         self.url = f"http://{Address(reachable, port or 0)}{web.path_prefix or ''}/"
-        self._sources = sources
-        self._stopped = threading.Event()
         # It warns whenever a request has to wait for a thread.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         self._waitress = create_server(
@@ -46,13 +43,10 @@ class Server:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._stopped.set()
         self._listener.close()
 
     def run(self) -> None:
         """Serve until a KeyboardInterrupt."""
-        follow = self._sources.catalog.follow
-        threading.Thread(target=follow, args=[self._stopped], daemon=True).start()
         self._waitress.run()
 
 

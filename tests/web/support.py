@@ -96,3 +96,9 @@ def entries_of(snapshot):
 def store_history(records, settings=None):
     with open_history(settings or load_settings(), create=True) as history:
         history.add(list(records))
+
+
+def figures(page):
+    """The tiles of a page, by label."""
+    tiles = page.locator(".tile").all()
+    return {one.locator("dt").inner_text(): one.locator(".figure").inner_text() for one in tiles}
