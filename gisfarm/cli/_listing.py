@@ -127,6 +127,8 @@ def instant(seconds: int | None) -> str | None:
 
 def natural_order(text: str) -> str:
     """A key that puts 9 before 10, and 12_9 before 12_10."""
+    if text.isdigit():
+        return text.zfill(20)
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), text)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -60,6 +61,8 @@ def run(args: argparse.Namespace) -> int:
     from gisfarm.cli._progress import progress
     from gisfarm.directory.reader import JobFilter, Reader
 
+    # The collector would scan 100,000 jobs again and again, and free nothing.
+    gc.disable()
     reader = Reader.of(load_settings(args.config), args.ldap)
     where = JobFilter(args.site, args.queue, args.state, args.user, args.id, args.name)
     with progress() as report:
@@ -146,7 +149,7 @@ def _print_summary(
 def _lines(jobs: Sequence[PublishedJob]) -> Iterator[str]:
     """The list, laid out here because a rich table takes a minute for 100,000 rows."""
     columns = {name: [name, *cells] for name, cells in _columns(jobs).items()}
-    widths = {name: max(map(cell_len, set(cells))) for name, cells in columns.items()}
+    widths = {name: max(map(_width, set(cells))) for name, cells in columns.items()}
     if "NAME" in widths:
         widths["NAME"] = min(widths["NAME"], _MOST_NAME_WIDTH)
     room = _listing.new_console().width
@@ -196,7 +199,12 @@ def _nodes(hosts: Sequence[str]) -> str:
     return f"{hosts[0]} +{len(hosts) - 1}" if len(hosts) > 2 else ",".join(hosts)
 
 
+def _width(cell: str) -> int:
+    return len(cell) if cell.isascii() else cell_len(cell)
+
+
 def _fitted(cell: str, width: int, is_number: bool) -> str:
-    if cell_len(cell) > width:
+    spare = width - _width(cell)
+    if spare < 0:
         return set_cell_size(cell, width - 1) + ("…" if _listing.has_unicode() else "~")
-    return cell.rjust(width) if is_number else set_cell_size(cell, width)
+    return " " * spare + cell if is_number else cell + " " * spare

@@ -119,7 +119,7 @@ def parse_time(text: str | None) -> int | None:
     """A GeneralizedTime, or the time at the start of a change number, as seconds."""
     if not (parts := _TIME.match(text or "")):
         return None
-    *moment, hours, minutes = (int(part or 0) for part in parts.groups())
+    *moment, hours, minutes = map(int, parts.groups("0"))
     offset = hours * 3600 + (-minutes if (parts[7] or "").startswith("-") else minutes) * 60
     try:
         return calendar.timegm(tuple(moment)) - offset
