@@ -1,6 +1,6 @@
 """`gisfarm publish` beside a bare squeue, BDII and ARC, on real Slurm and real slapd.
 
-For each size, Slurm gets that many distinct pending jobs. Between rounds 5% of them change: a
+For each size, Slurm gets that many distinct jobs. Between rounds 5% of them change: a
 third of those end, a third are new and a third are put on hold. In each round every tool runs
 once on the same state, and ratios are taken within the round. gisfarm is timed as a whole
 process with default settings, history and wait estimates included. BDII is handed the LDIF that
@@ -92,9 +92,10 @@ def count_calls(env, folder):
 def measure(size, rounds, with_peers, folder):
     with ExitStack() as stack:
         slurm = stack.enter_context(SlurmLab())
-        for partition in ("short", "long"):
-            slurm.run("scontrol", "update", f"PartitionName={partition}", "State=DOWN")
-        waiting = slurm.load(size)
+        # Four jobs fill the nodes, and keep all others waiting.
+        for node in ("n1", "n2", "n3", "n3"):
+            slurm.wait_for_state(slurm.submit("-p", "long", "-c", 16, "-w", node), "RUNNING")
+        waiting = slurm.load(size - 4)
         directory = stack.enter_context(PrivateDirectory(folder / "state", ""))
         env = {**slurm.env, **directory.env}
 

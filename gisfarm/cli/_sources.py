@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import gc
+import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -35,9 +37,13 @@ def chosen_schemas(args: argparse.Namespace, settings: Settings) -> list[SchemaN
     return list(dict.fromkeys(args.schema or settings.schemas or ["farm"]))
 
 
-def pause_garbage_collection() -> None:
-    """A run is short, and the collector would scan its 100,000 jobs again and again."""
+def prepare_process() -> None:
+    # A run is short, and the collector would scan its 100,000 jobs again and again.
     gc.disable()
+    # Unwind, so that batch commands, which have sessions of their own, are not left running.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
 
 
 def report(outcome: Outcome) -> int:

@@ -48,11 +48,15 @@ def _findings(config_file: str | None) -> Iterator[Finding]:
             yield from check(settings)
         except GisfarmError as error:
             yield Finding("critical", str(error), error.remedy)
+        except Exception as error:
+            # A traceback would exit with 1, which Nagios takes for a mere warning.
+            yield Finding("critical", f"{check.__name__} failed: {error!r}", "report the fault")
 
 
 def _checks() -> list[Check]:
     from gisfarm.cycle.checkup import check_batch_systems, check_state, check_templates
     from gisfarm.directory.checkup import check_directory
+    from gisfarm.events.checkup import check_events
     from gisfarm.grid.checkup import check_grid
     from gisfarm.history.checkup import check_history
     from gisfarm.monitor.checkup import check_monitor
@@ -68,5 +72,6 @@ def _checks() -> list[Check]:
         check_directory,
         check_history,
         check_waits,
+        check_events,
         check_monitor,
     ]

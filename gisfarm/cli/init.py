@@ -10,6 +10,7 @@ from typing import Any
 
 from gisfarm.config import Settings
 from gisfarm.config.loading import user_file
+from gisfarm.config.values import parse_name
 from gisfarm.errors import EXIT_OK, CollectionError, GisfarmError
 
 _CRON_PATH = ("/usr/bin", "/bin")
@@ -23,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where to write, or - for standard output "
         "(default: --config, $GISFARM_CONFIG, or ~/.config/gisfarm/gisfarm.yaml)",
     )
-    parser.add_argument("--site", metavar="NAME", help="the site's name (default: the host's)")
+    parser.add_argument(
+        "--site", metavar="NAME", type=parse_name, help="the site's name (default: the host's)"
+    )
     parser.add_argument("--provider", metavar="NAME", help="the batch system (default: detect it)")
     parser.add_argument("--force", action="store_true", help="replace a file that exists")
 

@@ -18,13 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from gisfarm.cycle.detection import choose_jobmanagers
-    from gisfarm.cycle.printing import print_for_bdii, print_ldif
+    from gisfarm.cycle.printing import bdii_state_dir, print_for_bdii, print_ldif
 
-    _sources.pause_garbage_collection()
+    _sources.prepare_process()
     settings = load_settings(args.config)
     schemas = _sources.chosen_schemas(args, settings)
     if args.bdii and not args.schema:
         schemas = [schema for schema in schemas if schema != "farm"] or ["glue2", "glue1"]
-    jobmanagers = choose_jobmanagers(settings, args.provider, args.replay)
+    state_dir = bdii_state_dir(settings) if args.bdii else None
+    jobmanagers = choose_jobmanagers(settings, args.provider, args.replay, state_dir=state_dir)
     write = print_for_bdii if args.bdii else print_ldif
     return _sources.report(write(settings, jobmanagers, schemas, sys.stdout))

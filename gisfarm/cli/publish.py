@@ -25,11 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from gisfarm.cycle.publishing import publish
 
-    _sources.pause_garbage_collection()
+    _sources.prepare_process()
     settings = load_settings(args.config)
     schemas = _sources.chosen_schemas(args, settings)
     with progress() as report:
-        request = Request(schemas, args.provider, args.replay, args.ldap, args.verify, report)
+        request = Request(
+            schemas, bool(args.schema), args.provider, args.replay, args.ldap, args.verify, report
+        )
         if args.dry_run:
             return _dry_run(settings, request)
         outcome = publish(settings, request)

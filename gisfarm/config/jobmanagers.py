@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Annotated, Literal, Optional
 
 from gisfarm.config.pbs import PbsSettings
+from gisfarm.config.providers import parse_provider
 from gisfarm.config.values import (
     Count,
     Duration,
     Kind,
     Megabytes,
     Name,
-    PositiveDuration,
+    Timeout,
     Zone,
     setting,
 )
@@ -24,13 +25,14 @@ def _checked_window(text: str) -> str:
     return text
 
 
+ProviderName = Annotated[str, Kind("name", parse_provider)]
 WindowText = Annotated[str, Kind("window", _checked_window)]
 CommandLine = Annotated[str, Kind("command line", lambda text: shlex.join(shlex.split(text)))]
 
 
 @dataclass(frozen=True)
 class QueueSettings:
-    hide: bool = setting(False, "Publish neither the queue nor its jobs.")
+    hide: Optional[bool] = setting(None, "Publish neither the queue nor its jobs.", example="true")
     status: Optional[Literal["production", "queueing", "draining", "closed"]] = setting(
         None, "Publish this status, whatever the batch system says.", example="closed"
     )
@@ -64,7 +66,7 @@ class QueueSettings:
 
 @dataclass(frozen=True)
 class JobManagerSettings:
-    provider: Optional[Name] = setting(
+    provider: Optional[ProviderName] = setting(
         None,
         "slurm, pbs, lsf or a plugin's name. By default the one whose commands answer.",
         example="slurm",
@@ -88,7 +90,8 @@ class JobManagerSettings:
     )
     environment: dict[str, str] = setting(
         dict,
-        "Variables that the batch commands need and cron does not set.",
+        "Variables that the batch commands need and cron does not set. "
+        "With a prefix they travel as arguments, which ps shows.",
         example="{SLURM_CONF: /etc/slurm/slurm.conf}",
     )
     prefix: Optional[CommandLine] = setting(
@@ -100,7 +103,7 @@ class JobManagerSettings:
         "By default true for ssh, gsissh and rsh.",
         example="true",
     )
-    timeout: PositiveDuration = setting(45, "How long to wait for one batch command.")
+    timeout: Timeout = setting(45, "How long to wait for one batch command.")
     max_output: Megabytes = setting(1024, "The most that one batch command may print.")
     timezone: Optional[Zone] = setting(
         None, "The batch system's time zone. By default this machine's.", example="Europe/Rome"
@@ -110,3 +113,7 @@ class JobManagerSettings:
     )
     pbs: PbsSettings = setting(PbsSettings, "For the pbs provider.")
     options: dict[str, str] = setting(dict, "For a plugin's provider.", example="{pool: main}")
+
+    def __post_init__(self) -> None:
+        if wrong := [name for name in self.environment if not name.isidentifier()]:
+            raise ValueError(f"environment: {wrong[0]!r} is not the name of a variable")

@@ -61,7 +61,7 @@ class Settings:
     source: Optional[Path] = None
 
     def __post_init__(self) -> None:
-        names = [one.name or f"jobmanager-{one.provider or ''}".lower() for one in self.jobmanagers]
+        names = [one.name or f"jobmanager-{one.provider}" for one in self.jobmanagers]
         if len(names) > 1 and not all(one.provider for one in self.jobmanagers):
             raise ValueError("jobmanagers: each of several needs a 'provider'")
         if repeated := [name for name in names if names.count(name) > 1]:

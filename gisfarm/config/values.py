@@ -54,9 +54,15 @@ def parse_duration(text: str) -> int:
 
 
 def parse_positive_duration(text: str) -> int:
-    if seconds := parse_duration(text):
-        return seconds
-    raise ValueError("must be a second or more")
+    if not 0 < (seconds := parse_duration(text)) <= 100 * _SECONDS["y"]:
+        raise ValueError("must be a second or more, and at most 100 years")
+    return seconds
+
+
+def parse_timeout(text: str) -> int:
+    if not 0 < (seconds := parse_duration(text)) <= _SECONDS["d"]:
+        raise ValueError("must be a second or more, and at most a day")
+    return seconds
 
 
 def parse_megabytes(text: str) -> int:
@@ -112,6 +118,7 @@ def parse_zone(text: str) -> str:
 
 Duration = Annotated[int, Kind("duration", parse_duration)]
 PositiveDuration = Annotated[int, Kind("duration", parse_positive_duration)]
+Timeout = Annotated[int, Kind("duration", parse_timeout)]
 Megabytes = Annotated[int, Kind("size", parse_megabytes)]
 Count = Annotated[int, Kind("count", parse_count)]
 Port = Annotated[int, Kind("port", parse_port)]

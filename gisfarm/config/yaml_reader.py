@@ -27,6 +27,8 @@ _PARSERS = {
 
 
 def read_section(section: type[_Section], text: str, file: Path) -> _Section:
+    # Text pasted from a web page brings these along.
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     try:
         _check_nesting(text, file)
         root = yaml.compose(text, Loader=_LOADER)

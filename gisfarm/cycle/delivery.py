@@ -12,11 +12,12 @@ from gisfarm.config.settings import SchemaName
 from gisfarm.cycle.observing import Observation
 from gisfarm.cycle.request import Request
 from gisfarm.directory.connection import connect
+from gisfarm.directory.installation import GLUE_REMEDY, find_glue_schemas
 from gisfarm.directory.ledger import Ledgers, Origin
-from gisfarm.directory.sync import JobSet, RefusedError, Synchronizer
+from gisfarm.directory.sync import JobSet, Synchronizer
 from gisfarm.directory.target import writing_target
 from gisfarm.directory.writer import Writer
-from gisfarm.errors import DirectoryError, GisfarmError, StateError
+from gisfarm.errors import ConfigError, DirectoryError, GisfarmError
 from gisfarm.ldif import Change
 from gisfarm.model import Problem
 from gisfarm.schemas.rendering import Renderer
@@ -37,8 +38,8 @@ def deliver(
             for seen in observations:
                 try:
                     delivery.publish(seen, schema)
-                except (DirectoryError, StateError) as error:
-                    failures.append(error)
+                except GisfarmError as error:
+                    failures.append(_with_glue_remedy(error) if schema != "farm" else error)
         if not (failures or request.provider or request.replay):
             delivery.retire_forgotten_trees()
     return failures
@@ -81,20 +82,16 @@ class _Delivery:
     def publish(self, seen: Observation, schema: SchemaName) -> None:
         tree = self._tree(seen, schema)
         self._root_dns.append(tree.root.dn)
-        if not seen.has_data:
-            # The directory may hold good entries of which the state folder knows nothing.
-            self._sync.update_root(tree)
+        if not seen.has_data or self._directory_knows_better(seen, schema, tree):
+            self._sync.update_root(self._tree(seen.without_data(), schema), self._origin(schema))
             if schema == "farm":
                 self._sync.mark_expired_queues(tree.root.dn)
             return
         try:
             self._sync.publish(tree, _job_set(seen), self._origin(schema))
-        except RefusedError as error:
-            problem = Problem(f"the directory refused {error.count} change(s)")
-            farm = replace(seen.snapshot.farm, problems=(*seen.snapshot.farm.problems, problem))
-            degraded = replace(seen, snapshot=replace(seen.snapshot, farm=farm))
-            with contextlib.suppress(RefusedError):
-                self._sync.update_root(self._tree(degraded, schema))
+        except (DirectoryError, ConfigError):
+            with contextlib.suppress(GisfarmError):
+                self._mark_degraded(seen, schema)
             raise
 
     def preview(self, seen: Observation, schema: SchemaName) -> Iterator[Change]:
@@ -104,12 +101,26 @@ class _Delivery:
         """Remove what this configuration published once, as under an older name, but no more."""
         for ledger in self._sync.ledgers.others(self._server, self._root_dns):
             origin = ledger.origin
+            by_flag = origin.by_flag or self._request.schemas_by_flag
             if (
-                origin.schema in self._request.schemas
+                (origin.schema in self._request.schemas or not by_flag)
                 and origin.config_file in (None, str(self._settings.source))
                 and self._sync.now - ledger.published_at > self._settings.validity
             ):
                 self._sync.retire(ledger)
+
+    def _directory_knows_better(self, seen: Observation, schema: SchemaName, tree: Tree) -> bool:
+        """While the state folder cannot be written, the last good snapshot falls behind."""
+        snapshot = seen.snapshot
+        return bool(schema == "farm" and snapshot.failure) and self._sync.holds_newer_than(
+            tree.root.dn, snapshot.collected_at or 0
+        )
+
+    def _mark_degraded(self, seen: Observation, schema: SchemaName) -> None:
+        problem = Problem("some entries could not be written")
+        farm = replace(seen.snapshot.farm, problems=(*seen.snapshot.farm.problems, problem))
+        degraded = replace(seen, snapshot=replace(seen.snapshot, farm=farm))
+        self._sync.update_root(self._tree(degraded, schema), self._origin(schema))
 
     def _tree(self, seen: Observation, schema: SchemaName) -> Tree:
         return tree_of(seen.snapshot, schema, self._settings, self._renderer)
@@ -117,7 +128,15 @@ class _Delivery:
     def _origin(self, schema: SchemaName) -> Origin:
         # A recording is no configuration's for good: any later live run may retire it.
         source = None if self._request.replay else self._settings.source
-        return Origin(self._server, schema, str(source) if source else None)
+        return Origin(
+            self._server, schema, str(source) if source else None, self._request.schemas_by_flag
+        )
+
+
+def _with_glue_remedy(error: GisfarmError) -> GisfarmError:
+    if isinstance(error, DirectoryError) and not find_glue_schemas():
+        error.remedy = GLUE_REMEDY
+    return error
 
 
 def _job_set(seen: Observation) -> JobSet:

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gisfarm.config import Settings
 from gisfarm.config.jobmanagers import JobManagerSettings
+from gisfarm.cycle.last_good import last_published_provider
 from gisfarm.errors import CollectionError, GisfarmError, UsageError
 from gisfarm.model import Farm
 from gisfarm.providers.base import Provider
 from gisfarm.providers.registry import installed_batch_systems, load_provider
 from gisfarm.runner import Runner
 from gisfarm.runner.live import LiveRunner
-from gisfarm.state import replacing
 
 # How far back the first run asks for finished jobs. Older ones are for `history import`.
 FIRST_LOOK_BACK_SECONDS = 3600
-_MEMORY_FILE = "detected.json"
-_MEMORY_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -71,34 +67,22 @@ def choose_jobmanagers(
     replay: Path | None = None,
     *,
     with_finished_jobs: bool = False,
+    state_dir: Path | None = None,
 ) -> list[JobManager]:
     """Those of the configuration, narrowed by `provider`; with none, the one that answers."""
     configured = settings.jobmanagers or (JobManagerSettings(),)
     provider = provider.lower() if provider else _recorded_provider(replay) if replay else None
     if provider:
         load_provider(provider)
-        matching = [one for one in configured if (one.provider or provider).lower() == provider]
+        matching = [one for one in configured if one.provider in (None, provider)]
         chosen = [JobManager(one, provider, replay) for one in matching or [JobManagerSettings()]]
         return chosen[:1] if replay else chosen
     if configured[0].provider:
-        return [JobManager(one, str(one.provider).lower()) for one in configured]
-    if remembered := _remembered_provider(settings):
-        return [JobManager(configured[0], remembered)]
+        return [JobManager(one, str(one.provider)) for one in configured]
+    # Once a batch system has been published, its silence is a failure, not a reason to try another.
+    if published := last_published_provider(state_dir or settings.state_path):
+        return [JobManager(configured[0], published)]
     return [_detect(configured[0], with_finished_jobs)]
-
-
-def remember_detected(settings: Settings, jobmanager: JobManager) -> None:
-    """From now on this batch system's silence is a failure, not a reason to try another."""
-    if jobmanager.first_answer:
-        with replacing(settings.state_path / _MEMORY_FILE) as file:
-            memory = {"version": _MEMORY_VERSION, "provider": jobmanager.provider}
-            file.write(json.dumps(memory).encode())
-
-
-def _remembered_provider(settings: Settings) -> str | None:
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
-        return str(json.loads((settings.state_path / _MEMORY_FILE).read_bytes())["provider"])
-    return None
 
 
 def _recorded_provider(folder: Path) -> str:

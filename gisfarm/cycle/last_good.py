@@ -1,13 +1,14 @@
 """Keeps each jobmanager's last good snapshot in the state folder.
 
 The file has three lines: a header, the farm, and the jobs, each as JSON. The header has the
-format version and a checksum of the rest. Jobs and nodes are stored by column, and a column
+format version and a checksum of it all. Jobs and nodes are stored by column, and a column
 with few distinct values as a table and indexes into it: that loads several times faster than
 rows do, and into shared strings.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +16,7 @@ from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar, get_type_hints
 from urllib.parse import quote
 
 from gisfarm.errors import StateError
@@ -34,6 +35,7 @@ from gisfarm.model import (
 from gisfarm.state import replacing
 
 FORMAT_VERSION = 1
+_FOLDER = "snapshots"
 
 _Row = TypeVar("_Row", Job, Node)
 _DECODERS: dict[str, Callable[[Any], Any]] = {
@@ -47,57 +49,83 @@ class LastGood(NamedTuple):
     snapshot: Snapshot
     # Names this set of jobs, so that a ledger can say which set a directory holds.
     serial: str
+    provider: str
+    # When all jobs were last seen: the next run asks for those that have finished since.
+    all_seen_at: int
+
+
+class _Header(NamedTuple):
+    version: int
+    serial: str
+    provider: str
+    all_seen_at: int
+    checksum: int
+
+
+def last_published_provider(state_dir: Path) -> str | None:
+    headers = map(_readable_header, (state_dir / _FOLDER).glob("*.jsonl"))
+    latest = max(filter(None, headers), key=lambda header: header.all_seen_at, default=None)
+    return latest.provider if latest else None
 
 
 class LastGoodFile:
     def __init__(self, state_dir: Path, jobmanager_id: str) -> None:
-        self.path = state_dir / "snapshots" / f"{quote(jobmanager_id, safe='')}.jsonl"
+        self.path = state_dir / _FOLDER / f"{quote(jobmanager_id, safe='')}.jsonl"
 
-    def collected_at(self) -> int | None:
-        """The time of the stored snapshot, without loading it."""
-        try:
-            with self.path.open("rb") as file:
-                return int(self._header(file.readline(4096))["collected_at"])
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
+    def all_seen_at(self) -> int | None:
+        """That of the stored snapshot, without loading it."""
+        header = _readable_header(self.path)
+        return header.all_seen_at if header else None
 
     def load(self) -> LastGood | None:
-        """None where there is none yet. Raises ValueError for a damaged file."""
+        """None where there is none yet. Raises StateError for a damaged or a newer file."""
         try:
             with self.path.open("rb") as file:
-                header, farm, jobs = self._header(file.readline(4096)), file.readline(), file.read()
+                header, farm, jobs = _read_header(file), file.readline(), file.read()
+            if _checksum(header, farm, jobs) != header.checksum:
+                raise ValueError("its checksum is wrong")
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except OSError as error:
-            raise ValueError(error.strerror) from None
-        if zlib.crc32(jobs, zlib.crc32(farm)) != header.get("checksum") or "serial" not in header:
-            raise ValueError("its checksum is wrong")
-        return LastGood(_decode(json.loads(farm), json.loads(jobs)), header["serial"])
+        except (OSError, ValueError) as error:
+            raise StateError(f"{self.path}: the last good data cannot be read: {error}") from None
+        snapshot = _decode(json.loads(farm), json.loads(jobs))
+        return LastGood(snapshot, header.serial, header.provider, header.all_seen_at)
 
     def save(self, last_good: LastGood) -> None:
+        # A newer release's file is refused here, and so never overwritten.
+        with contextlib.suppress(OSError, ValueError), self.path.open("rb") as old:
+            _read_header(old)
         snapshot = last_good.snapshot
         farm = _dumps(_encode_without_jobs(snapshot)) + b"\n"
         columns = _columns(Job, snapshot.farm.jobs)
         jobs = b"{%s}\n" % b",".join(_dumps(name) + b":" + _dumps(one) for name, one in columns)
-        header = {
-            "version": FORMAT_VERSION,
-            "serial": last_good.serial,
-            "collected_at": snapshot.collected_at,
-            "checksum": zlib.crc32(jobs, zlib.crc32(farm)),
-        }
+        header = _Header(FORMAT_VERSION, *last_good[1:], checksum=0)
+        header = header._replace(checksum=_checksum(header, farm, jobs))
         with replacing(self.path) as file:
-            file.writelines([_dumps(header), b"\n", farm, jobs])
+            file.writelines([_dumps(header._asdict()), b"\n", farm, jobs])
 
-    def _header(self, line: bytes) -> dict[str, Any]:
-        header = json.loads(line) if line.startswith(b'{"version":') else {}
-        if not isinstance(header.get("version"), int):
-            raise ValueError("it has no header")
-        if header["version"] > FORMAT_VERSION:
-            raise StateError(
-                f"{self.path}: written by a newer gisfarm (format {header['version']})",
-                remedy="upgrade gisfarm, or remove this file",
-            )
-        return header
+
+def _read_header(file: BinaryIO) -> _Header:
+    line = file.readline(512)
+    fields = json.loads(line) if line.startswith(b'{"version":') else {}
+    if isinstance(fields.get("version"), int) and fields["version"] > FORMAT_VERSION:
+        raise StateError(
+            f"{file.name}: written by a newer gisfarm (format {fields['version']})",
+            remedy="upgrade gisfarm, or remove this file",
+        )
+    if {name: type(value) for name, value in fields.items()} != get_type_hints(_Header):
+        raise ValueError("it has no header")
+    return _Header(**fields)
+
+
+def _readable_header(path: Path) -> _Header | None:
+    with contextlib.suppress(OSError, ValueError, StateError), path.open("rb") as file:
+        return _read_header(file)
+    return None
+
+
+def _checksum(header: _Header, farm: bytes, jobs: bytes) -> int:
+    return zlib.crc32(jobs, zlib.crc32(_dumps(header[:-1]) + farm))
 
 
 def _dumps(value: object) -> bytes:

@@ -38,6 +38,7 @@ class Observation:
     previous_serial: str | None = None
     # The same changes, less those that are no start or end of a job: see `_lifecycle`.
     lifecycle: JobChanges = field(default_factory=JobChanges)
+    all_seen_at: int = 0
     # What the admin should be told.
     complaints: list[GisfarmError] = field(default_factory=list)
 
@@ -45,9 +46,17 @@ class Observation:
     def has_data(self) -> bool:
         return self.snapshot.collected_at is not None
 
+    def without_data(self) -> Observation:
+        """The same jobmanager and failure, as if it had never answered."""
+        farm = Farm(self.jobmanager.provider, sees_all_jobs=False)
+        snapshot = replace(self.snapshot, farm=farm, collected_at=None, valid_until=None)
+        return replace(self, snapshot=snapshot)
+
     def save(self) -> None:
         if self.serial and not self.snapshot.failure:
-            self.file.save(LastGood(self.snapshot, self.serial))
+            self.file.save(
+                LastGood(self.snapshot, self.serial, self.jobmanager.provider, self.all_seen_at)
+            )
 
 
 def observe(
@@ -84,7 +93,9 @@ class _Observer:
             gram_version=jobmanager.settings.gram_version,
             farm=Farm(jobmanager.provider, sees_all_jobs=False),
         )
-        self._file = LastGoodFile(state_dir, self._blank.id)
+        # Compared with the live snapshot, a recording would seem to have ended living jobs.
+        folder = state_dir / "replay" if jobmanager.replay else state_dir
+        self._file = LastGoodFile(folder, self._blank.id)
 
     def start(self) -> None:
         self._collection = Background(partial(self._collect, self._finished_since()))
@@ -93,11 +104,9 @@ class _Observer:
         observation = Observation(self._jobmanager, self._blank, self._file)
         try:
             previous = self._file.load()
-        except ValueError as error:
+        except StateError as error:
             previous = None
-            observation.complaints.append(
-                StateError(f"{self._file.path}: the last good data cannot be read: {error}")
-            )
+            observation.complaints.append(error)
         observation.previous_serial = previous.serial if previous else None
         try:
             farm = self._collection.result()
@@ -111,10 +120,9 @@ class _Observer:
         return observation
 
     def _finished_since(self) -> int | None:
-        last_time = self._file.collected_at()
         if not self._learn:
             return None
-        now = self.runner.now
+        now, last_time = self.runner.now, self._file.all_seen_at()
         if last_time is None or self._jobmanager.replay:
             return now - FIRST_LOOK_BACK_SECONDS
         return max(min(last_time, now) - FINISHED_OVERLAP_SECONDS, now - MAX_LOOK_BACK_SECONDS)
@@ -137,14 +145,23 @@ class _Observer:
         jobs, observation.changes = compare_jobs(before, snapshot.farm.jobs)
         snapshot = replace(snapshot, farm=replace(snapshot.farm, jobs=jobs))
         observation.lifecycle = _lifecycle(observation.changes, collected, snapshot, previous)
-        observation.snapshot = add_wait_estimates(
-            self._settings, snapshot, observation.lifecycle, learn=self._learn
+        observation.snapshot = self._with_waits(snapshot, observation.lifecycle)
+        observation.all_seen_at = (
+            previous.all_seen_at if previous and not farm.sees_all_jobs else self._now
         )
         observation.serial = os.urandom(8).hex()
         observation.complaints += [
             GisfarmError(f"{snapshot.name} is degraded: {problem}")
             for problem in snapshot.farm.problems
         ]
+
+    def _with_waits(self, snapshot: Snapshot, changes: JobChanges) -> Snapshot:
+        """A recording is judged at its own time, and teaches nothing."""
+        then = replace(snapshot, collected_at=self.runner.now)
+        learn = self._learn and not self._jobmanager.replay
+        return replace(
+            snapshot, farm=add_wait_estimates(self._settings, then, changes, learn=learn).farm
+        )
 
     def _stale(self, previous: LastGood | None, error: CollectionError) -> Snapshot:
         stale = replace(self._blank, failure=Problem(error.public_message))

@@ -31,7 +31,7 @@ def apply_overrides(farm: Farm, settings: JobManagerSettings, now: int, zone: st
     shown, hidden = [], []
     for queue in farm.queues:
         overrides = [one for name, one in settings.queues.items() if matches(name, queue.name)]
-        if any(override.hide for override in overrides):
+        if next((one.hide for one in reversed(overrides) if one.hide is not None), False):
             hidden.append(queue)
         else:
             shown.append(_overridden(queue, overrides, now, zone))

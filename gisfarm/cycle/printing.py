@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TextIO
 
 from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
-from gisfarm.cycle.detection import JobManager, remember_detected
+from gisfarm.cycle.detection import JobManager
 from gisfarm.cycle.observing import observe
 from gisfarm.cycle.outcome import Outcome, outcome_of
 from gisfarm.errors import StateError
@@ -32,6 +33,10 @@ def print_ldif(
     return outcome_of(observations)
 
 
+def bdii_state_dir(settings: Settings) -> Path:
+    return settings.state_path / "bdii"
+
+
 def print_for_bdii(
     settings: Settings,
     jobmanagers: Sequence[JobManager],
@@ -44,14 +49,13 @@ def print_for_bdii(
     """
     from gisfarm.schemas.bdii import format_for_bdii
 
-    folder = settings.state_path / "bdii"
+    folder = bdii_state_dir(settings)
     observations = observe(settings, jobmanagers, state_dir=folder)
     if any(seen.has_data for seen in observations):
         out.writelines(format_for_bdii(settings, [seen.snapshot for seen in observations], schemas))
     try:
         with locked(folder / "lock", _LOCK_SECONDS):
             for seen in observations:
-                remember_detected(settings, seen.jobmanager)
                 seen.save()
     except StateError as error:
         return outcome_of(observations, [error])

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from gisfarm.config import Settings
 from gisfarm.cycle.background import Background
-from gisfarm.cycle.detection import choose_jobmanagers, remember_detected
+from gisfarm.cycle.detection import choose_jobmanagers
 from gisfarm.cycle.observing import Observation, observe
 from gisfarm.cycle.outcome import Outcome, outcome_of
 from gisfarm.cycle.request import Request
@@ -86,12 +86,21 @@ def _keep(settings: Settings, observations: Sequence[Observation]) -> list[Gisfa
         if seen.snapshot.failure:
             continue
         with _noting(failures):
-            remember_detected(settings, seen.jobmanager)
             # The history comes first: until the snapshot is saved, a later run sees the same
             # jobs end again.
             record_ended_jobs(settings, seen.snapshot, seen.lifecycle)
+            if settings.events.broker and not seen.jobmanager.replay:
+                _emit_events(settings, seen)
             seen.save()
     return failures
+
+
+def _emit_events(settings: Settings, seen: Observation) -> None:
+    """A broker that is down is worth a word, but fails no run."""
+    from gisfarm.events.emitting import emit_events
+
+    with _noting(seen.complaints):
+        emit_events(settings, seen.snapshot, seen.lifecycle)
 
 
 @contextlib.contextmanager

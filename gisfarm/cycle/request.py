@@ -12,6 +12,8 @@ from gisfarm.config.settings import SchemaName
 @dataclass(frozen=True)
 class Request:
     schemas: Sequence[SchemaName]
+    # Whether --schema chose them, rather than the configuration.
+    schemas_by_flag: bool
     provider: str | None
     replay: Path | None
     url: str | None

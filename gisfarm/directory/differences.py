@@ -1,7 +1,8 @@
 """Works out the changes that bring a directory to a tree.
 
 Entries are changed in place and never deleted to be added again, so that no reader finds a living
-queue missing. The order is queues, then jobs, then deletions, children first.
+queue missing. Queues come first. Jobs are deleted before others are added, so that a database
+that is full can mend.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ def plan_from_ledger(
             yield from _update(entry, digests[entry.dn], held.get(entry.dn))
         if tree.job_entry:
             yield from _job_changes(tree.job_entry, jobs)
-        yield from _deletions(dn for dn in held if dn not in digests)
+        yield from deletions(dn for dn in held if dn not in digests)
 
     return Plan(_differing(tree.root, digests[tree.root.dn], held[tree.root.dn]), below())
 
@@ -63,13 +64,19 @@ def plan_from_directory(
     def below() -> Iterator[Change]:
         for entry in tree.entries[1:]:
             yield from _update(entry, digests[entry.dn], held.get(key_of(entry.dn)))
-        for entry in tree.job_entries(jobs):
-            old = held_jobs.pop(key_of(entry.dn), None) if held_jobs else None
+        outdated: list[tuple[Job, tuple[str, ...]]] = []
+        absent = [] if held_jobs else list(jobs)
+        for job, entry in zip(jobs, tree.job_entries(jobs)) if held_jobs else ():
+            old = held_jobs.pop(key_of(entry.dn), None)
             if old is None:
-                yield Change("add", *entry)
+                absent.append(job)
             elif old[1] != _hash(entry.attributes):
-                yield Change("modify", entry.dn, _all_replaced(entry, old[2]))
-        yield from _deletions(dn for dn, _, _ in held_jobs.values())
+                outdated.append((job, old[2]))
+        yield from deletions(dn for dn, _, _ in held_jobs.values())
+        for job, held_names in outdated:
+            (entry,) = tree.job_entries([job])
+            yield Change("modify", entry.dn, _all_replaced(entry, held_names))
+        yield from (Change("add", *entry) for entry in tree.job_entries(absent))
 
     root_digests = digests[tree.root.dn]
     return Plan(_differing(tree.root, root_digests, held.get("", root_digests)), below())
@@ -92,8 +99,8 @@ def _differing(entry: Entry, wanted: Digests, held: Digests) -> Attributes:
 
 
 def _job_changes(render: Callable[[Job], Entry], jobs: JobChanges) -> Iterator[Change]:
-    for job in jobs.added:
-        yield Change("add", *render(job))
+    for job in jobs.removed:
+        yield Change("delete", render(job).dn, {})
     for old_job, new_job in jobs.changed:
         old, new = render(old_job), render(new_job)
         if old.dn != new.dn:
@@ -103,8 +110,8 @@ def _job_changes(render: Callable[[Job], Entry], jobs: JobChanges) -> Iterator[C
             changed = {n: v for n, v in new.attributes.items() if v != old.attributes.get(n)}
             removed = {name: () for name in old.attributes if name not in new.attributes}
             yield Change("modify", new.dn, {**changed, **removed})
-    for job in jobs.removed:
-        yield Change("delete", render(job).dn, {})
+    for job in jobs.added:
+        yield Change("add", *render(job))
 
 
 def _all_replaced(entry: Entry, held_names: Iterable[str]) -> Attributes:
@@ -112,7 +119,7 @@ def _all_replaced(entry: Entry, held_names: Iterable[str]) -> Attributes:
     return {**entry.attributes, **{name: () for name in held_names if name.lower() not in wanted}}
 
 
-def _deletions(dns: Iterable[str]) -> Iterator[Change]:
+def deletions(dns: Iterable[str]) -> Iterator[Change]:
     # A child's DN has more commas than its parent's, escaped ones or not.
     for dn in sorted(dns, key=lambda dn: dn.count(","), reverse=True):
         yield Change("delete", dn, {})

@@ -30,6 +30,8 @@ class Origin(NamedTuple):
     server: str
     schema: str
     config_file: Optional[str]
+    # Whether --schema chose the schema, rather than the configuration.
+    by_flag: bool = False
 
 
 class Ledger(NamedTuple):
@@ -79,8 +81,9 @@ class Ledgers:
         return ledger if ledger and ledger.root_dn == root_dn else None
 
     def save(self, ledger: Ledger) -> None:
+        body = json.dumps(ledger._asdict()).encode()
         with replacing(self._file(ledger.origin.server, ledger.root_dn)) as file:
-            file.write(json.dumps({"version": FORMAT_VERSION, **ledger._asdict()}).encode())
+            file.write(_header(body) + b"\n" + body)
 
     def remove(self, ledger: Ledger) -> None:
         with state_errors(self._folder):
@@ -98,9 +101,14 @@ class Ledgers:
         return self._folder / f"{_checksum([server, root_dn]):x}.json"
 
 
+def _header(body: bytes) -> bytes:
+    return json.dumps({"version": FORMAT_VERSION, "checksum": zlib.crc32(body)}).encode()
+
+
 def _read(file: Path) -> Ledger | None:
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
-        fields = dict(json.loads(file.read_bytes()))
-        if fields.pop("version") == FORMAT_VERSION:
+    with contextlib.suppress(OSError):
+        header, _, body = file.read_bytes().partition(b"\n")
+        if body and header == _header(body):
+            fields = json.loads(body)
             return Ledger(**{**fields, "origin": Origin(*fields["origin"])})
     return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, Optional
 
-from gisfarm.directory.differences import Plan, plan_from_directory, plan_from_ledger
+from gisfarm.directory.differences import Plan, deletions, plan_from_directory, plan_from_ledger
 from gisfarm.directory.ledger import Digester, Digests, Ledger, Ledgers, Origin
 from gisfarm.directory.writer import Refusal, Writer
 from gisfarm.errors import DirectoryError
@@ -20,7 +20,7 @@ from gisfarm.schemas.tree import Tree
 _ALREADY_EXISTS = 68
 _SCHEMA_REMEDY = "load the schema that 'gisfarm directory config' prints"
 _ACCESS_REMEDY = "set ldap.bind_dn and ldap.password_file to an identity that may write"
-_REMEDIES = {17: _SCHEMA_REMEDY, 21: _SCHEMA_REMEDY, 65: _SCHEMA_REMEDY, 50: _ACCESS_REMEDY}
+_REMEDIES = {50: _ACCESS_REMEDY, **dict.fromkeys((17, 21, 34, 65), _SCHEMA_REMEDY)}
 
 
 class JobSet(NamedTuple):
@@ -42,7 +42,6 @@ class RefusedError(DirectoryError):
             f"{first.message} (LDAP error {first.code})",
             remedy=_REMEDIES.get(first.code, "look in the server's log"),
         )
-        self.count = len(refusals)
 
 
 @dataclass
@@ -97,12 +96,21 @@ class Synchronizer:
         if plan.root:
             yield Change("modify", tree.root.dn, plan.root)
 
-    def update_root(self, tree: Tree) -> None:
+    def update_root(self, tree: Tree, origin: Origin) -> None:
         """Write the attributes that the tree's root has, and leave all else as it is."""
         if self.writer.stamp_of(tree.root.dn) is None:
             self._create_root(tree)
         else:
             self._require([Change("modify", *tree.root)])
+        # Never verified, so never trusted: this ledger only says that the subtree is ours.
+        stamp = self.writer.stamp_of(tree.root.dn) or ""
+        self.ledgers.save(Ledger(origin, tree.root.dn, stamp, self.now, 0, None, "", {}))
+
+    def holds_newer_than(self, root_dn: str, collected_at: int) -> bool:
+        """Whether a farm tree in the directory was collected later."""
+        return self.writer.matches(
+            root_dn, f"(farmCollectedAt>={generalized_time(collected_at + 1)})"
+        )
 
     def mark_expired_queues(self, root_dn: str) -> None:
         """Turn farm queues `unknown` by their own farmValidUntil, where no snapshot can."""
@@ -111,10 +119,9 @@ class Synchronizer:
         self._require(Change("modify", dn, {"farmQueueStatus": ["unknown"]}) for dn in dns)
 
     def retire(self, ledger: Ledger) -> None:
-        """Remove a subtree that is no longer published."""
-        dns = [entry.dn for entry in self.writer.read_subtree(ledger.root_dn)]
-        dns.sort(key=lambda dn: dn.count(","), reverse=True)
-        self._require(Change("delete", dn, {}) for dn in dns)
+        """Remove a subtree that is no longer published, unless another publisher has taken it."""
+        if self.writer.stamp_of(ledger.root_dn) == ledger.stamp:
+            self._require(deletions(entry.dn for entry in self.writer.read_subtree(ledger.root_dn)))
         self.ledgers.remove(ledger)
 
     def _trusted_ledger(
@@ -154,11 +161,14 @@ class Synchronizer:
         # Changes the root's stamp and nothing else.
         touch = {n: v for n, v in tree.root.attributes.items() if n.lower() == "objectclass"}
         first = next(plan.below, None)
-        if first is None:
-            return self._send([Change("modify", tree.root.dn, plan.root)] if plan.root else [])
-        opening = Change("modify", tree.root.dn, touch)
-        closing = Change("modify", tree.root.dn, plan.root or touch)
-        return self._send(chain([opening, first], plan.below, [closing]), expected)
+        refusals = []
+        if first:
+            opening = Change("modify", tree.root.dn, touch)
+            refusals = self._send(chain([opening, first], plan.below), expected)
+        # The root says that all is fresh and well, so it waits until that is so.
+        if not refusals and (first or plan.root):
+            refusals = self._send([Change("modify", tree.root.dn, plan.root or touch)])
+        return refusals
 
     def _require(self, changes: Iterable[Change]) -> None:
         if refusals := self._send(changes):

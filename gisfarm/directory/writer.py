@@ -24,6 +24,8 @@ BATCH_CHANGES = 1000
 # Below this many values, ldap3 is done before a tool has started.
 BULK_VALUES = 60
 
+# What a server says of a DN in a schema that it lacks.
+_INVALID_DN = 34
 _OTHER_ERROR = 80
 # Refusals that concern one entry. Any other would meet every later change too.
 _ENTRY_ERRORS = {16, 17, 18, 19, 20, 21, 32, 34, 50, 53, 64, 65, 66, 67, 68, 69}
@@ -54,6 +56,9 @@ class Writer:
         """Text that changes with each write to an entry, or None where there is no such entry."""
         found = self._search(dn, "BASE", ["entryCSN", "modifyTimestamp"])
         return str(sorted(found[0].attributes.items())) if found else None
+
+    def matches(self, dn: str, where: str) -> bool:
+        return bool(self._search(dn, "BASE", ["1.1"], where))
 
     def children(self, dn: str, where: str) -> list[str]:
         """The DNs just below `dn` that match a filter."""
@@ -127,7 +132,7 @@ class Writer:
     ) -> list[Entry]:
         connection: Any = self._connection
         connection.search(dn, where, scope, attributes=names)
-        if connection.result["result"] not in (0, NO_SUCH_OBJECT):
+        if connection.result["result"] not in (0, NO_SUCH_OBJECT, _INVALID_DN):
             raise refusal(self.target, connection.result["result"], connection.result["message"])
         return [
             Entry(

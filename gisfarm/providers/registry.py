@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import importlib
-import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gisfarm.config.providers import parse_provider, plugins
 from gisfarm.errors import ConfigError
 from gisfarm.providers.base import Provider
 from gisfarm.runner import Runner
-
-ENTRY_POINT_GROUP = "gisfarm.providers"
 
 
 class _BuiltIn(NamedTuple):
@@ -29,10 +27,11 @@ BUILT_IN = {
 
 def load_provider(name: str) -> type[Provider]:
     """The provider class of this name, built in or from a plugin."""
-    target = BUILT_IN[name].target if name in BUILT_IN else _plugins().get(name)
-    if target is None:
-        known = ", ".join([*BUILT_IN, *_plugins()])
-        raise ConfigError(f"there is no provider '{name}'; the installed ones are {known}")
+    try:
+        name = parse_provider(name)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+    target = BUILT_IN[name].target if name in BUILT_IN else plugins()[name]
     module, _, attribute = target.partition(":")
     try:
         provider = getattr(importlib.import_module(module), attribute)
@@ -46,14 +45,4 @@ def load_provider(name: str) -> type[Provider]:
 def installed_batch_systems(runner: Runner) -> Iterator[str]:
     """Names of the providers whose commands are there. Plugins load only if asked that far."""
     yield from (name for name, entry in BUILT_IN.items() if runner.has(entry.program))
-    yield from (name for name in _plugins() if runner.has(load_provider(name).program))
-
-
-def _plugins() -> dict[str, str]:
-    from importlib import metadata
-
-    if sys.version_info >= (3, 10):
-        points = metadata.entry_points(group=ENTRY_POINT_GROUP)
-    else:
-        points = metadata.entry_points().get(ENTRY_POINT_GROUP, ())
-    return {point.name.lower(): point.value for point in points}
+    yield from (name for name in plugins() if runner.has(load_provider(name).program))

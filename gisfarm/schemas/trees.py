@@ -9,7 +9,7 @@ from dataclasses import replace
 from gisfarm import __version__
 from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
-from gisfarm.model import Job, Snapshot
+from gisfarm.model import Farm, Job, Problem, Snapshot
 from gisfarm.schemas.rendering import Renderer
 from gisfarm.schemas.tree import Tree
 
@@ -17,11 +17,7 @@ from gisfarm.schemas.tree import Tree
 def tree_of(snapshot: Snapshot, schema: SchemaName, settings: Settings, renderer: Renderer) -> Tree:
     """Without `personal_data`, templates are not given any, so that none can let it slip."""
     if not settings.personal_data:
-        queues = tuple(
-            replace(queue, authorized_subjects=(), withheld_subjects=queue.subject_count)
-            for queue in snapshot.farm.queues
-        )
-        snapshot = replace(snapshot, farm=replace(snapshot.farm, queues=queues))
+        snapshot = replace(snapshot, farm=_impersonal_farm(snapshot.farm))
     module = importlib.import_module(f"gisfarm.schemas.{schema}")
     tree: Tree = module.build_tree(snapshot, settings, renderer)
     recipe = f"{__version__} {renderer.checksum()} {settings.personal_data} {tree.job_recipe}"
@@ -30,6 +26,21 @@ def tree_of(snapshot: Snapshot, schema: SchemaName, settings: Settings, renderer
     if job_entry is None or settings.personal_data:
         return tree
     return replace(tree, job_entry=lambda job: job_entry(_impersonal(job)))
+
+
+def _impersonal_farm(farm: Farm) -> Farm:
+    queues = tuple(
+        replace(queue, access=(), authorized_subjects=(), withheld_subjects=queue.subject_count)
+        for queue in farm.queues
+    )
+    return replace(
+        farm,
+        queues=queues,
+        jobs=tuple(Job(*job[:3], cpus=job.cpus) for job in farm.jobs),
+        finished_jobs=(),
+        account_users=(),
+        problems=tuple(Problem(problem.public) for problem in farm.problems),
+    )
 
 
 def _impersonal(job: Job) -> Job:

@@ -1,3 +1,4 @@
+import contextlib
 from dataclasses import fields
 from pathlib import Path
 
@@ -24,7 +25,7 @@ FARM = sample_farm(
     problems=(Problem("a part is missing", "this one"),),
     account_users=(("physics", ("ann",)),),
 )
-STORED = LastGood(sample_snapshot(FARM), "serial")
+STORED = LastGood(sample_snapshot(FARM), "serial", "slurm", NOON)
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def file(tmp_path):
 def test_a_snapshot_comes_back_whole(file):
     file.save(STORED)
     loaded = file.load()
-    assert (loaded, file.collected_at()) == (STORED, NOON)
+    assert (loaded, file.all_seen_at()) == (STORED, NOON)
     assert repr(loaded) == repr(STORED)
 
 
@@ -52,8 +53,21 @@ def test_format_1_still_opens(file):
 def test_a_newer_format_is_refused(file):
     file.save(STORED)
     file.path.write_bytes(file.path.read_bytes().replace(b'"version":1', b'"version":2', 1))
-    with pytest.raises(StateError, match="newer gisfarm"):
-        file.load()
+    for use in (file.load, lambda: file.save(STORED)):
+        with pytest.raises(StateError, match="newer gisfarm"):
+            use()
+
+
+@given(place=st.integers(0), noise=st.binary(min_size=1, max_size=3) | st.just(b"1e999"))
+def test_damage_anywhere_is_noticed(file, place, noise):
+    file.path.unlink(missing_ok=True)
+    file.save(STORED)
+    data = file.path.read_bytes()
+    place %= len(data)
+    file.path.write_bytes(data[:place] + noise + data[place + 1 :])
+    assert isinstance(file.all_seen_at() or 0, int)
+    with contextlib.suppress(StateError):
+        assert file.load() == STORED
 
 
 NAMES = st.lists(st.text(max_size=2), max_size=2).map(tuple)
@@ -64,5 +78,5 @@ JOBS = st.builds(
 
 @given(jobs=st.lists(JOBS, max_size=30))
 def test_any_jobs_come_back(file, jobs):
-    file.save(LastGood(sample_snapshot(sample_farm(jobs=tuple(jobs))), "serial"))
+    file.save(LastGood(sample_snapshot(sample_farm(jobs=tuple(jobs))), "serial", "slurm", NOON))
     assert file.load().snapshot.farm.jobs == tuple(jobs)

@@ -56,3 +56,8 @@ def test_a_job_in_an_unlisted_queue_is_reported_and_spares_the_rest():
     farm = overridden("{}", jobs=(sample_job("1", queue="gone"), sample_job("2")))
     assert [job.local_id for job in farm.jobs] == ["2"]
     assert farm.problems[0].public.startswith("1 job(s) are left out")
+
+
+def test_a_later_match_can_show_a_queue_again():
+    farm = overridden("{'*': {hide: true}, short: {hide: false}}")
+    assert [queue.name for queue in farm.queues] == ["short"]

@@ -105,3 +105,12 @@ def test_each_window_is_one_value():
         "20:00-06:00 UTC",
         "Sat 00:00-Mon 00:00 Asia/Tokyo",
     )
+
+
+def test_without_personal_data_no_template_can_reach_any(tmp_path):
+    (tmp_path / "farm").mkdir()
+    (tmp_path / "farm/counts.ldif.j2").write_text("description: {{ jobmanager }}")
+    settings = Settings(personal_data=False)
+    root = tree_of(sample_snapshot(), "farm", settings, Renderer(tmp_path)).root
+    assert "local_id='1'" in root.attributes["description"][0]
+    assert "'ann'" not in root.attributes["description"][0]

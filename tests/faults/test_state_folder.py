@@ -9,7 +9,7 @@ import time
 import pytest
 
 from tests.support.command import GISFARM, gisfarm, wait_for
-from tests.support.published import assert_holds_the_farm
+from tests.support.published import assert_holds_the_farm, by_name
 
 
 def publish_under(*prefix):
@@ -62,8 +62,14 @@ def test_a_damaged_history_is_kept_and_loses_nothing_once_restored(farm, state_d
     sound = history.read_bytes()
     history.write_bytes(b"noise" * 1000)
     farm.churn()
+    later = time.time() + 1
+    wait_for(lambda: time.time() > later)
     assert str(history) in gisfarm("publish", expect=1).stderr
-    assert_holds_the_farm(farm.server)
+    # The stored snapshot is now older than the directory, and must not replace it.
+    farm.configure("jobmanagers: [{provider: slurm, prefix: 'false'}]")
+    gisfarm("publish", expect=3)
+    assert farm.health() == "stale"
+    assert sorted(by_name(farm.server.search(), "farmLocalJobID")) == sorted(farm.waiting)
     assert history.read_bytes() == b"noise" * 1000
     history.write_bytes(sound)
 

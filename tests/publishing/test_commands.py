@@ -86,6 +86,36 @@ def test_a_renamed_jobmanager_is_removed_once_its_data_has_expired(slurm, direct
     assert names() == ["new"]
 
 
+def test_retiring_takes_what_is_ours_and_leaves_what_another_took_over(
+    slurm, site_server, configure, tmp_path
+):
+    server = site_server(config="schemas: [farm, glue2]")
+    base = f"{server.ldap_settings()}site: S\nvalidity: 1\n"
+    configure(base + "host: ce\nschemas: [farm, glue2]")
+    gisfarm("publish")
+    gisfarm("publish", "--provider", "lsf", expect=1)
+    expired = time.time() + 2
+    gisfarm("publish", "--schema", "farm", env={"GISFARM_STATE_DIR": str(tmp_path / "other")})
+    wait_for(lambda: time.time() > expired)
+    configure(base + "host: new")
+    gisfarm("publish")
+    assert sorted(by_name(server.search(), "farmJobManagerID")) == [
+        "ce/jobmanager-slurm",
+        "new/jobmanager-slurm",
+    ]
+    assert server.search("(objectClass=GLUE2Share)", base="o=glue") == []
+
+
+def test_a_replay_ends_no_living_job(own_slurm, directory, tmp_path):
+    gisfarm("capture", tmp_path / "earlier")
+    own_slurm.submit("-H")
+    gisfarm("publish")
+    gisfarm("publish", "--replay", tmp_path / "earlier")
+    assert json.loads(gisfarm("history", "export", "--format", "json").stdout) == []
+    gisfarm("publish")
+    assert_holds_the_farm(directory)
+
+
 def test_long_work_shows_progress_on_a_terminal(directory, tmp_path):
     recording = grow(tmp_path / "large", jobs=2100, nodes=40, queues=2)
     screen, terminal = pty.openpty()

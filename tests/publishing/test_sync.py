@@ -185,9 +185,14 @@ def test_a_partial_read_deletes_nothing(site_server, configure):
     assert stamps(server) == before
 
 
-def test_a_full_database_is_named_and_the_queues_are_in_it(site_server, configure):
-    server = site_server(max_size="1MB")
+def test_a_full_database_is_named_holds_the_queues_and_mends_once_the_farm_fits(
+    site_server, configure
+):
+    server = site_server(max_size="3MB")
     configure(server.ldap_settings())
+    publish = Publisher(server)
     with pytest.raises(DirectoryError, match="probably full"):
-        Publisher(server)(jobs=[sample_job(str(n), name="x" * 20_000) for n in range(100)])
-    assert server.one("(farmQueueName=short)")["farmTotalJobs"] == ["100"]
+        publish(jobs=[sample_job(str(n), name="x" * 20_000) for n in range(200)])
+    assert server.one("(farmQueueName=short)")["farmTotalJobs"] == ["200"]
+    publish(jobs=[sample_job(f"new{n}", name="x" * 20_000) for n in range(20)])
+    assert publish.is_exact()

@@ -65,6 +65,11 @@ class JobList:
         self._kinds = Memo(_KindParser(commands.separator(token)).parse)
         self._read(command, token)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether squeue printed no job at all, not even a finished one."""
+        return not self._kinds
+
     def group_ids(self) -> list[str]:
         groups = {kind.group_id for kind in self._kinds.values()}
         return sorted(group for group in groups if group and group.isdecimal())

@@ -51,6 +51,12 @@ class SlurmProvider(Provider):
         qos_limits = self._qos_limits(problems) if needs_qos else {}
         nodes = read_nodes(show_nodes)
         job_list = JobList(squeue, token, finished_since)
+        sees_all_jobs = accounts.sees_all_jobs(self.runner, cluster)
+        if job_list.is_empty:
+            if complaints := set(squeue.stderr.splitlines()) - set(_as_squeue(config.stderr)):
+                raise squeue.failure("listed no job, and complained", min(complaints))
+            if sees_all_jobs and any(node.usable and node.free_cpus != node.cpus for node in nodes):
+                job_list = self._second_look(finished_since)
         group_names = accounts.names_of_groups(self.runner, job_list.group_ids())
         queues = tuple(build_queues(partitions, nodes, qos_limits, cluster))
         by_account = any(rules.kind == "account" for queue in queues for rules in queue.access)
@@ -58,7 +64,6 @@ class SlurmProvider(Provider):
 
         if job_list.left_out:
             problems.append(Problem(f"{job_list.left_out} of squeue's jobs cannot be read"))
-        sees_all_jobs = accounts.sees_all_jobs(self.runner, cluster)
         if not sees_all_jobs:
             problems.append(Problem(_JOBS_ARE_HIDDEN, _BECOME_OPERATOR))
         accounted = self._accounted_jobs(sacct, finished_since or 0)
@@ -117,6 +122,14 @@ class SlurmProvider(Provider):
     def _start(self, argv: Sequence[str]) -> Command:
         return commands.start(self.runner, argv)
 
+    def _second_look(self, finished_since: int | None) -> JobList:
+        """Nodes are busy, so a job must have started just after squeue found none."""
+        squeue = self._start(squeue_format.command(self.runner.token))
+        job_list = JobList(squeue, self.runner.token, finished_since)
+        if job_list.is_empty:
+            raise squeue.failure("lists no job, although nodes have CPUs allocated")
+        return job_list
+
     def _qos_limits(self, problems: list[Problem]) -> dict[str, QosLimits]:
         try:
             return read_qos_limits(self._start(commands.QOS))
@@ -136,3 +149,8 @@ class SlurmProvider(Provider):
             with suppress(CollectionError):
                 return read_accounting(sacct, self.runner.token, since)
         return []
+
+
+def _as_squeue(remarks: str) -> list[str]:
+    """What scontrol said of slurm.conf, as squeue says it too."""
+    return remarks.replace("scontrol:", "squeue:").splitlines()
