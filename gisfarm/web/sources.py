@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 
 from gisfarm.config import Settings
@@ -11,12 +12,17 @@ from gisfarm.errors import DirectoryError
 from gisfarm.monitor.receiver import Receiver
 from gisfarm.web.catalog import JobCatalog
 
+# A directory that hangs must be told of before Prometheus gives up, which it does after 10 s.
+_MAX_SILENCE_SECONDS = 8
+
 
 class Sources:
     """Shared by all requests. A URL that is wrong in itself fails here, not on every page."""
 
     def __init__(self, settings: Settings, urls: Sequence[str] = ()) -> None:
-        self.settings = settings
+        timeout = min(settings.ldap.timeout, _MAX_SILENCE_SECONDS)
+        ldap = dataclasses.replace(settings.ldap, timeout=timeout)
+        self.settings = dataclasses.replace(settings, ldap=ldap)
         self.shows_personal_data = settings.personal_data and settings.web.personal_data
         self.catalog = JobCatalog(self.reader, self.shows_personal_data)
         # None where `monitor.receive` is false.

@@ -58,6 +58,14 @@ def test_a_directory_that_is_down_is_told_and_the_rest_goes_on(directory, serve)
     assert "Nothing has ended lately" in served.get("queue?queue=long")[1]
 
 
+def test_a_directory_that_hangs_is_down(serve):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        served = serve(
+            "ldap: {timeout: 1s}", "--ldap", f"ldap://127.0.0.1:{silent.getsockname()[1]}"
+        )
+        assert "The directory is down" in served.get("")[1]
+
+
 def test_empty_states_say_what_to_do(directory, serve):
     served = serve()
     for path, advice in {
@@ -99,12 +107,14 @@ def test_an_index_keeps_sites_apart(directory, serve):
         [*entries_of(fresh_snapshot()), *entries_of(fresh_snapshot(site="FAR", age=7200))]
     )
     store_history([JobRecord("lab", "3", "batch", 10, 20, 30, "completed", "long")])
-    served = serve("site: SITE", "--ldap", directory.url)
+    served = serve("site: SITE\nweb: {personal_data: true}", "--ldap", directory.url)
     assert "add site and jobmanager" in served.json("queue?queue=long")["error"]
     own, far = (served.json(f"queue?queue=long&site={site}") for site in ("SITE", "FAR"))
     assert [one["jobs"] for one in own["pending_reasons"]] == [1]
     assert own["trend"] and not far["trend"]
     assert served.json("job?id=1&site=SITE")["entry"]["site"] == "SITE"
+    # This reader is anonymous, so an empty list would be a false answer.
+    assert "who owns a job" in served.json("jobs?user=ann")["error"]
 
 
 def test_a_large_farm_is_followed_in_the_background(directory, serve):

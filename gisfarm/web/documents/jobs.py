@@ -11,7 +11,7 @@ from gisfarm.history.record import OUTCOMES
 from gisfarm.history.store import open_history
 from gisfarm.model import JOB_STATES
 from gisfarm.web.documents.rows import Document, instant, job_row, jobmanager_row, record_row
-from gisfarm.web.query import Query, personal_data_is_off
+from gisfarm.web.query import ForbiddenError, Query, personal_data_is_off
 from gisfarm.web.sources import Sources
 
 
@@ -23,6 +23,8 @@ def unfinished_jobs(sources: Sources, query: Query) -> Document:
     jobmanagers = reader.jobmanagers()
     listed = sources.catalog.jobs(reader, jobmanagers)
     jobs = listed.jobs
+    if user and jobs and not any(job.user for job in jobs):
+        raise ForbiddenError(f"{reader.target.label} does not show the dashboard who owns a job")
     if site or jobmanager:
         jobmanagers = [
             one for one in jobmanagers if site in (None, one.site) and jobmanager in (None, one.id)
