@@ -41,7 +41,8 @@ def _joined(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     parts: list[str] = []
     first = depth = size = 0
     for number, line in lines:
-        if line.startswith("#"):
+        # The brackets are those of a list of payloads, as `jq --slurp` prints it.
+        if line.startswith(("#", "```")) or (not parts and line in ("[", "]")):
             continue
         # A payload that was cut off must not swallow the next one.
         if parts and (_OPENING.match(line) or size > MAX_PAYLOAD_SIZE):
@@ -53,7 +54,7 @@ def _joined(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
         size += len(line)
         depth += line.endswith("{") - line.startswith("}")
         if depth <= 0:
-            yield first, " ".join(parts)
+            yield first, " ".join(parts).removesuffix(",")
             parts = []
     if parts:
         yield first, " ".join(parts)

@@ -13,7 +13,7 @@ from gisfarm.events.wire import BEGIN, END, RUNJOB, Kind
 _UNSET = (None, "", "None")
 _LARGEST_NUMBER = 10**15
 _YEAR_9000 = 221_845_392_000
-_CORE = re.compile(r"[0-9]{1,6}")
+_CORE = re.compile(r"[0-9]{1,6}(?:\.0)?")
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T]+(\d\d:\d\d:\d\d)(?:\.\d+)? ?(Z|[+-]\d\d:\d\d)?")
 # The keys that tell a bare payload's kind, in the order to try them.
 _TELLING_KEYS = (
@@ -178,7 +178,7 @@ class _Fields:
             _CORE.fullmatch(str(core)) for core in cores
         ):
             raise self._bad("job_cores", "a list of processor numbers")
-        return sorted(set(map(int, cores)))
+        return sorted({int(float(core)) for core in cores})
 
     def environment(self) -> str | None:
         variables = self._values.get("variable_list")
