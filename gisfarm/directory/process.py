@@ -50,6 +50,17 @@ def check_free(url: str) -> None:
         ) from None
 
 
+def listening_ports(pid: int) -> set[int]:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        # Renamed in psutil 6.
+        sockets = (getattr(process, "net_connections", None) or process.connections)("tcp")
+        return {one.laddr.port for one in sockets if one.status == psutil.CONN_LISTEN}
+    return set()
+
+
 def run_tool(instance: Instance, slapd: Slapd, tool: str, *options: str, input: str = "") -> str:
     """Run slaptest, slapcat or another of the tools that are part of slapd."""
     done = subprocess.run(

@@ -68,9 +68,9 @@ def start(
         # Everything that can be checked is, before a working server is stopped.
         draft = _write_draft(instance, config)
         process.run_tool(instance, slapd, "test", "-u", "-f", draft.name)
-        own_ports = {url.rpartition(":")[2] for url in last.urls} if pid and last else set()
+        held_ports = process.listening_ports(pid) if pid else set()
         for url in config.urls:
-            if url.rpartition(":")[2] not in own_ports:
+            if int(url.rpartition(":")[2]) not in held_ports:
                 process.check_free(url)
         if pid:
             process.terminate(instance, pid)

@@ -150,6 +150,11 @@ def test_a_stale_pid_file_never_gets_another_process_killed(directory):
             bystander.kill()
 
 
+def test_a_damaged_record_of_the_last_start_is_made_anew(directory):
+    (directory.state_dir / "directory/launch.json").write_text("{")
+    assert "restarted" in gisfarm("directory", "start", "--port", directory.port).stdout
+
+
 def test_the_files_of_a_newer_release_are_left_alone(directory):
     directory.stop()
     edit_launch(directory, version=99)
