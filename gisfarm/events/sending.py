@@ -11,7 +11,7 @@ from gisfarm.events.composing import Composer
 from gisfarm.events.outbox import Outbox, Position
 
 # To connect and send, and then to wait for the last acknowledgements.
-SENDING_SECONDS = 3
+SENDING_SECONDS = 5
 _PARTING_SECONDS = 1
 # This many events may be unacknowledged, and so be sent again after a failure.
 _WINDOW = 100
