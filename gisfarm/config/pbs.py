@@ -26,8 +26,3 @@ class PbsSettings:
         "Whether to list the job history of OpenPBS and PBS Professional, to learn how jobs "
         "ended. False spares a server that keeps a very long history.",
     )
-    trust_job_counters: bool = setting(
-        True,
-        "Whether a job list that is shorter than the server's counters counts as cut off. "
-        "False is for a server whose counters have drifted.",
-    )

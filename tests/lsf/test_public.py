@@ -97,6 +97,7 @@ def test_finished_jobs(name, expected):
     ("name", "number", "status"),
     [
         ("ensembl-hive/bjobs-w.txt", "6388676", "RUN"),
+        ("sanger-9.1.3/bjobs-pending.txt", "4015755", "PEND"),
         ("sanger-9.1.3/bjobs-array.txt", "4019986", "RUN"),
     ],
 )

@@ -27,7 +27,7 @@ def test_limits_are_unscaled_maxima_and_the_checkup_says_so():
     queue = cluster.queue("mcore")
     assert (queue.max_wall_seconds, queue.max_memory_mb) == (36000, 3906)
     assert "range from 1 to 4" in next(cluster.provider.checkup()).message
-    assert [finding.level for finding in Cluster().provider.checkup()] == ["ok"]
+    assert list(Cluster().provider.checkup()) == []
 
 
 def test_a_default_limit_is_not_a_maximum():

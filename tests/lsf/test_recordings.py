@@ -8,7 +8,6 @@ import pytest
 from gisfarm.ldif import parse_entries
 from gisfarm.runner.replay import ReplayRunner
 from tests.lsf.cluster import LONG, SYSTEMS, Cluster, truth_of
-from tests.providers.systems import alone_on_path
 from tests.support.command import gisfarm
 from tests.support.standins import RECORDINGS
 
@@ -23,11 +22,6 @@ STATUSES = {
 }
 # It waits for its start time, which truth.json counts as idle.
 DEFERRED = {("volclava", "11")}
-
-
-@pytest.fixture
-def standins(standins, monkeypatch):
-    return lambda *arguments: monkeypatch.setenv("PATH", alone_on_path(standins(*arguments)))
 
 
 def expected_jobs(system):
@@ -105,6 +99,11 @@ def test_the_model_matches_the_truth(system):
         assert queue.default_wall_seconds == expected["default_wall_s"]
         admitted = {user for user in everyone if all(acl.admits([user]) for acl in queue.access)}
         assert admitted == set(expected["allowed_users"] or everyone)
+
+
+def test_a_host_type_that_names_no_processor_is_no_architecture(system):
+    expected = {"volclava": {None}, "openlava": {"X86_64", "LINUX_ARM64"}}[system]
+    assert {node.architecture for node in Cluster(system).collect().nodes} == expected
 
 
 def test_only_recorded_command_lines_are_run(system):

@@ -18,6 +18,7 @@ ROW = "Dec 25 08:54\n999     root    PEND  idle       lsfmaster               "
 NAMES = [
     f"x{FIELDS}",
     "x>, User <root>",
+    "x>,User<bob>,Project<p>,Status<PEND>,Queue<idle",
     "Please wait",
     "a\nb",
     f"x\nJob <3>, Job Name <y{FIELDS}",
@@ -151,3 +152,18 @@ def test_a_job_that_ends_after_the_listing_stays():
 
 def test_counters_that_have_drifted_are_no_alarm():
     assert essentials(Cluster().replace("   27    20", "  270   200").collect()) == HONEST
+
+
+@pytest.mark.parametrize(("old", "new"), [("Status <RUN>", "Status <DONE>"), (None, None)])
+def test_a_job_that_is_gone_from_the_middle_is_no_cut(old, new):
+    cluster = Cluster()
+    first, second, *rest = cluster.answers[LONG].split(RULE)
+    cluster.answers[LONG] = RULE.join([first, *([second.replace(old, new)] if old else []), *rest])
+    farm = cluster.collect()
+    assert (essentials(farm).keys(), farm.problems) == (HONEST.keys() - {"3"}, ())
+
+
+def test_a_sound_listing_loses_no_job_to_the_roll():
+    cluster = Cluster()
+    cluster.answers[ROLL] = re.sub(r"(?m)^3 .*\n", "", cluster.answers[ROLL])
+    assert cluster.collect() == Cluster().collect()

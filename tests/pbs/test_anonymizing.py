@@ -76,3 +76,11 @@ def test_a_capture_replays(standins, tmp_path, recording, jobs, flags):
     ldif = gisfarm("ldif", "--replay", tmp_path / "capture").stdout
     assert ldif.count("\nfarmLocalJobID: ") == jobs
     assert ("alice" in ldif) == (not flags)
+
+
+def test_the_roll_keeps_only_its_numbers():
+    jobs = recorded("openpbs/qstat_ft_w.txt")
+    server = Server("openpbs", {WIDE: jobs[jobs.index("Job Id: 4.") :]})
+    original, renamed = anonymized(server)
+    assert "qstat" in server.calls
+    assert impersonal(renamed) == impersonal(original)

@@ -44,10 +44,10 @@ def test_a_cut_between_jobs_is_a_failure(kept):
     assert "fewer jobs than the server counts" in fails("openpbs", WIDE, "".join(JOBS[:kept]))
 
 
-def test_a_cut_among_the_queued_tasks_of_the_last_array_is_a_failure():
-    parent = job_record("7[].hub", array_state_count="Queued:2 Running:0 Exiting:0 Expired:0")
-    cut = parent + job_record("7[1].hub")
-    assert len(site({"fast": {}}, jobs=cut + job_record("7[2].hub")).collect().jobs) == 2
+def test_a_cut_among_the_tasks_of_the_last_array_is_a_failure():
+    parent = job_record("7[].hub", array_state_count="Queued:1 Running:1 Exiting:0 Expired:1")
+    cut = parent + job_record("7[1].hub", "X") + job_record("7[2].hub", "R")
+    assert len(site({"fast": {}}, jobs=cut + job_record("7[3].hub")).collect().jobs) == 2
     with pytest.raises(CollectionError, match="cut off"):
         site({"fast": {}}, jobs=cut).collect()
 
@@ -117,9 +117,64 @@ def test_a_counter_that_has_drifted_changes_nothing(counters):
     assert server.collect().job_counts() == (9, 10, 7, 0, 0)
 
 
-def test_the_counters_can_be_distrusted():
-    server = Server("openpbs", {WIDE: "".join(JOBS[:-1])})
-    assert len(server.collect(trust_job_counters=False).jobs) == 25
+def drifted(file):
+    return re.sub(r"(Queued:|total_jobs = )", r"\g<1>90", recorded(f"openpbs/{file}"))
+
+
+@pytest.mark.parametrize("file", ["qstat_ft_w.txt", "qstat_ft.txt"])
+@pytest.mark.parametrize("owner", ["alice", r"\1"])
+def test_counters_that_have_all_drifted_change_nothing(file, owner):
+    jobs = re.sub(r"Job_Owner = (\w+)", f"Job_Owner = {owner}", recorded(f"openpbs/{file}"))
+    answers = {"qstat -Bf": drifted("qstat_Bf.txt"), "qstat -Qf": drifted("qstat_Qf.txt")}
+    farm = Server("openpbs", {**answers, WIDE: jobs}).collect()
+    assert (farm.job_counts(), farm.problems) == ((9, 10, 7, 0, 0), ())
+
+
+def test_an_idle_farm_with_drifted_counters_has_no_jobs():
+    server = site({"fast": {}}, server={"query_other_jobs": True, "total_jobs": 9})
+    server.answers["qstat"] = ""
+    farm = server.collect()
+    assert (farm.job_counts().total, farm.problems) == (0, ())
+
+
+@pytest.mark.parametrize("gone", [0, 2])
+def test_a_job_that_is_gone_from_the_middle_is_no_cut(gone):
+    farm = Server("openpbs", {WIDE: "".join(JOBS[:gone] + JOBS[gone + 1 :])}).collect()
+    assert (len(farm.jobs), farm.problems) == (25, ())
+
+
+@pytest.mark.parametrize(
+    "roll", ["", Result("", "", 255), JOBS[0], recorded("openpbs/qstat.txt").partition("8.pbsa")[0]]
+)
+def test_a_roll_that_is_no_good_excuses_no_cut(roll):
+    with pytest.raises(CollectionError, match="cut off"):
+        Server("openpbs", {WIDE: "".join(JOBS[:8]), "qstat": roll}).collect()
+
+
+def test_the_roll_excuses_no_cut_among_torques_tasks():
+    text, roll = recorded("torque/qstat_ft.txt"), recorded("torque/qstat.txt")
+    answers = {XML: text.partition("Job Id: 4[3]")[0], "qstat": roll.partition("5.tq")[0]}
+    with pytest.raises(CollectionError, match="cut off"):
+        Server("torque", answers).collect()
+
+
+def test_a_healthy_farm_is_listed_once():
+    server = Server("openpbs")
+    server.collect()
+    assert (server.calls.count(WIDE), server.calls.count("qstat")) == (1, 0)
+
+
+def test_carriage_returns_change_nothing():
+    server = Server("openpbs")
+    for line, answer in server.answers.items():
+        server.answers[line] = answer._replace(stdout=answer.stdout.replace("\n", "\r\n"))
+    assert server.collect() == Server("openpbs").collect()
+
+
+@pytest.mark.parametrize("at", [0, 2, len(JOBS) - 1])
+def test_a_record_of_garbage_spares_the_rest_wherever_it_is(at):
+    farm = Server("openpbs", {WIDE: "".join([*JOBS[:at], "@@ ?\n\n", *JOBS[at + 1 :]])}).collect()
+    assert (len(farm.jobs), len(farm.problems)) == (25, 1)
 
 
 @pytest.mark.parametrize("own_jobs", [0, 2])
@@ -147,6 +202,7 @@ def test_torque_hides_jobs_too():
     ("good", "bad"),
     [
         ("    job_state = Q\n", ""),
+        ("    job_state = Q\n", "    job_state = ???\n"),
         ("    queue = short\n", ""),
         ("    queue = short\n", "    queue = nosuch\n"),
         ("Job Id: 5.pbsa", "Job Id: \x00?"),

@@ -60,6 +60,8 @@ def test_the_files_are_in_the_servers_zone():
         ("", "any p_day"),
         ("* YEAR 2026\nweekday none all\n", "any p_day"),
         ("YEAR 2026\nweekday none all\nfriday all none\n", "any p_day"),
+        ("YEAR\xa02026\nweekday\xa00600\u20030800\n", "any np_night"),
+        ("YEAR 2026\nweekday\ufffd0600 0800\n", "any np_night"),
         ("YEAR 2026\nweekday 2200 0600\n", "any np_night"),
         ("\ufeffyear 2026\r\n\r\n  Weekday\t0600\t0800\r\n", "any np_night"),
         ("YEAR 2026\nweekday all none\n  359 Dec 25 Christmas\n", "any np_night"),

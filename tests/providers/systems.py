@@ -1,17 +1,7 @@
 """Helpers for tests that run over any batch system."""
 
-import shutil
-
 from gisfarm.runner import Command
 from gisfarm.runner.capture import WrappingRunner
-
-
-def alone_on_path(folder):
-    """A PATH on which stand-in commands are the only batch system, whatever is installed."""
-    for tool in ("cat", "sleep"):
-        if not (folder / tool).exists():
-            (folder / tool).symlink_to(shutil.which(tool))
-    return str(folder)
 
 
 class Tampering(WrappingRunner):

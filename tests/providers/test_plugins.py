@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -9,7 +10,6 @@ import textwrap
 import pytest
 
 from gisfarm.ldif import parse_entries
-from tests.providers.systems import alone_on_path
 from tests.support.command import CHECKOUT, gisfarm
 
 PAGE = (CHECKOUT / "docs/writing-a-provider.rst").read_text()
@@ -48,7 +48,9 @@ def toyq(installed, tmp_path, monkeypatch):
     (folder / "toyq").write_text(f"#!/bin/sh\ncat '{tmp_path}/toyq.txt'\n")
     (folder / "toyq").chmod(0o755)
     monkeypatch.setenv("PYTHONPATH", str(installed), prepend=os.pathsep)
-    monkeypatch.setenv("PATH", alone_on_path(folder))
+    # Nothing else is on PATH, since an installed squeue would have Slurm's provider imported.
+    (folder / "cat").symlink_to(shutil.which("cat"))
+    monkeypatch.setenv("PATH", str(folder))
     (tmp_path / "toyq.txt").write_text(FILES["toyq.txt"])
     return tmp_path / "toyq.txt"
 

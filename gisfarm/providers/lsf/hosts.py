@@ -29,6 +29,11 @@ class Machine(NamedTuple):
     cpus: Optional[int] = None
     memory_mb: Optional[int] = None
 
+    @property
+    def architecture(self) -> str | None:
+        """The host type, unless it is the stock one, which names only the operating system."""
+        return None if (self.type or "").lower() == "linux" else self.type
+
 
 def parse_batch_hosts(text: str) -> list[BatchHost]:
     return [
@@ -67,7 +72,7 @@ def _node(host: BatchHost, machine: Machine) -> Node:
         cpus=slots,
         free_cpus=free,
         memory_mb=machine.memory_mb,
-        architecture=machine.type,
+        architecture=machine.architecture,
         operating_system="Linux" if "linux" in (machine.type or "").lower() else None,
     )
 

@@ -22,6 +22,8 @@ class Listing:
     ambiguous: dict[str, str] = field(default_factory=dict)
     # How many more records than one have an id.
     repeats: Counter[str] = field(default_factory=Counter)
+    # Whether some record has a part twice, as it has where its owner imitates LSF's lines.
+    has_doubled_parts: bool = False
 
     def add(self, entry: Job | FinishedJob) -> None:
         if isinstance(entry, FinishedJob):

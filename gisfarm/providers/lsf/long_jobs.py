@@ -87,6 +87,8 @@ def _add(listing: Listing, record: str, calendar: Calendar) -> None:
         listing.unreadable.append("?")
         return
     local_id = start[1]
+    if record.count(SUBMITTED) > 1 or record.count(TRAILER) > 1:
+        listing.has_doubled_parts = True
     if local_id in listing:
         listing.remove(local_id)
         listing.repeats[local_id] += 1
@@ -102,7 +104,8 @@ def _add(listing: Listing, record: str, calendar: Calendar) -> None:
 
 def parse_header(record: str, after_id: int) -> Header:
     text = record[after_id : record.rindex("\n", 0, record.rindex(SUBMITTED))]
-    if text.count("Status <") > 1 or text.count("Project <") > 1:
+    labels = text.replace(" <", "<")
+    if labels.count("Status<") > 1 or labels.count("Project<") > 1:
         raise AmbiguousRecordError
     header = _HEADER.match(text)
     if not header:

@@ -81,7 +81,7 @@ class LsfProvider(Provider):
                 f"{max(factors):g} here; the published limits are the unscaled ones",
                 "set ABS_RUNLIMIT=Y in lsb.params, or max_wall_time and max_cpu_time for a queue",
             )
-        if types := sorted({machine.type for machine in machines if machine.type}):
+        if types := sorted({m.architecture for m in machines if m.architecture}):
             yield Finding(
                 "ok",
                 f"LSF's host types are published as architectures ({', '.join(types)}); "

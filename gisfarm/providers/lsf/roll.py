@@ -40,6 +40,7 @@ class Roll:
     # Lines by job number. They are split only when a job is in doubt.
     lines: dict[str, list[str]] = field(default_factory=dict)
     owners: set[tuple[str, str]] = field(default_factory=set)
+    # In the order of each number's last row.
     unfinished: Counter[str] = field(default_factory=Counter)
     # The ids of long records that stand inside a job's name.
     quoted: Counter[str] = field(default_factory=Counter)
@@ -82,7 +83,7 @@ def parse_rows(lines: Iterable[str]) -> tuple[Roll, str]:
             roll.lines.setdefault(number, []).append(line)
             roll.owners.add((number, user))
             if status not in states.FINISHED:
-                roll.unfinished[number] += 1
+                roll.unfinished[number] = roll.unfinished.pop(number, 0) + 1
             follows_rule = False
         elif line.strip():
             roll.has_broken_names = True

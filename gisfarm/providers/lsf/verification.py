@@ -31,15 +31,16 @@ def verify(listing: Listing, roll: Roll | None, counted_slots: int, calendar: Ca
 
     _remove_quoted(listing, roll)
     last_id = next(reversed(listing.jobs), None)
-    _remove_strangers(listing, roll)
-    roll_ends_early = last_id is not None and last_id not in listing
+    roll_ends_early = last_id is not None and _number(last_id) not in roll.lines
+    if roll.has_broken_names or listing.has_doubled_parts or listing.unreadable or listing.repeats:
+        _remove_strangers(listing, roll)
     _settle_doubts(listing, roll, calendar)
-    missing = _missing_jobs(listing, roll, calendar)
+    missing, lacks_the_last = _missing_jobs(listing, roll, calendar)
     if roll.has_broken_names and not missing:
         # Those were pieces of names.
         listing.unreadable.clear()
-    has_gaps = roll_ends_early or missing > len(listing.unreadable)
-    return not (has_gaps and listing.slots < counted_slots)
+    ends_early = roll_ends_early or (lacks_the_last and missing > len(listing.unreadable))
+    return not (ends_early and listing.slots < counted_slots)
 
 
 def _number(local_id: str) -> str:
@@ -59,11 +60,7 @@ def _remove_quoted(listing: Listing, roll: Roll) -> None:
 def _remove_strangers(listing: Listing, roll: Roll) -> None:
     """Remove jobs that are not on the roll, and doubt those that it gives another owner."""
     jobs = [*listing.jobs.values(), *(finished.job for finished in listing.finished.values())]
-    strangers = [
-        job.local_id
-        for job in jobs
-        if (job.local_id.partition("[")[0], job.user) not in roll.owners
-    ]
+    strangers = [j.local_id for j in jobs if (_number(j.local_id), j.user) not in roll.owners]
     if len(strangers) > len(roll.owners) + len(jobs) // 2:
         return  # Too many to be forged: it is the roll that is incomplete.
     for local_id in strangers:
@@ -100,14 +97,19 @@ def _add_from_row(
             listing.add(Job(local_id, state, (row.queue,), row.user, name=header.name))
 
 
-def _missing_jobs(listing: Listing, roll: Roll, calendar: Calendar) -> int:
-    """How many unfinished jobs on the roll are not listed, and are too old to have come since."""
-    listed = Counter(local_id.partition("[")[0] for local_id in listing.jobs)
-    return sum(
-        jobs - listed[number]
-        for number, jobs in roll.unfinished.items()
-        if jobs > listed[number] and not _is_new(next(roll.rows(number)), calendar)
-    )
+def _missing_jobs(listing: Listing, roll: Roll, calendar: Calendar) -> tuple[int, bool]:
+    """How many of the roll's unfinished jobs are not listed, and whether its last one is not.
+
+    A cut always loses the last. Jobs that are new enough to have come since are passed over.
+    """
+    listed = Counter(map(_number, listing.jobs))
+    missing, lacks_the_last = 0, False
+    for number, jobs in roll.unfinished.items():
+        if jobs <= listed[number] or number in listing.finished:
+            lacks_the_last = False
+        elif not _is_new(next(roll.rows(number)), calendar):
+            missing, lacks_the_last = missing + jobs - listed[number], True
+    return missing, lacks_the_last
 
 
 def _is_new(row: Row, calendar: Calendar) -> bool:

@@ -22,6 +22,7 @@ from gisfarm.providers.pbs.records import (
     read_queues,
     read_server,
 )
+from gisfarm.providers.pbs.roll import ROLL, format_roll, read_roll
 from gisfarm.providers.pbs.windows import understood_lines
 from gisfarm.runner import Command
 
@@ -57,6 +58,9 @@ def anonymize(argv: tuple[str, ...], output: str, aliases: Aliases) -> str | Non
     if argv[0] == "cat":
         home = PBS_HOME.search(output)
         return f"PBS_HOME={home[1]}\n" if home else understood_lines(output)
+    if argv == ROLL:
+        roll = read_roll(_Printed(argv, output))
+        return None if roll is None else format_roll(roll)
     try:
         return _Renamer(aliases).rewrite(_Printed(argv, output))
     except CollectionError:

@@ -13,6 +13,7 @@ from gisfarm.errors import CollectionError
 from gisfarm.providers.pbs.completeness import ServerStatus, judge_jobs, lacks_nodes, lacks_queues
 from gisfarm.providers.pbs.jobs import JobListing
 from gisfarm.providers.pbs.records import Records, is_true, read_nodes, read_queues, read_server
+from gisfarm.providers.pbs.roll import ROLL, read_roll
 from gisfarm.runner import Command, Runner
 from gisfarm.runner.replay import NOT_RECORDED_EXIT_CODE
 
@@ -66,13 +67,14 @@ class PbsClient:
 
     def survey(self, finished_since: int | None) -> Survey:
         """Lists that disagree are read a second time before that counts as a failure."""
+        with suppress(_ShortListError):
+            survey = self._survey(finished_since, with_history=self._settings.job_history)
+            if not survey.jobs_are_hidden:
+                return survey
         try:
-            return self._survey(finished_since, with_history=self._settings.job_history)
-        except _ShortListError:
-            try:
-                return self._survey(finished_since, with_history=False)
-            except _ShortListError as short:
-                raise short.failure from None
+            return self._survey(finished_since, with_history=False)
+        except _ShortListError as short:
+            raise short.failure from None
 
     def _survey(self, finished_since: int | None, *, with_history: bool) -> Survey:
         torque = self.is_torque
@@ -87,15 +89,13 @@ class PbsClient:
             raise _cut_off(nodes_command, "jobs run on nodes that it does not list")
         verdict = "whole"
         if listing.counted < status.unfinished_jobs:
-            verdict = judge_jobs(listing, status, self.status(), nodes, torque=torque)
-        if self._settings.trust_job_counters and (verdict == "short" or listing.subjobs_due > 0):
-            raise _cut_off(
-                listing.command,
-                "it lists fewer jobs than the server counts",
-                "if `qstat -t` really shows all jobs, restart the server to reset its counters, "
-                "or set the jobmanager's pbs.trust_job_counters to false",
-            )
+            verdict = judge_jobs(listing, status, self.status(), nodes, self._roll)
+        if verdict == "short" or listing.subjobs_due > 0:
+            raise _cut_off(listing.command, "it lists fewer jobs than the server counts")
         return Survey(status, nodes, listing, verdict == "hidden")
+
+    def _roll(self) -> list[int] | None:
+        return read_roll(self._runner.start(ROLL))
 
     def _list_jobs(self, finished_since: int | None, with_history: bool) -> JobListing:
         if self.is_torque:
@@ -134,5 +134,5 @@ def _nodes_from(command: Command) -> Records:
     return nodes
 
 
-def _cut_off(command: Command, sign: str, remedy: str | None = None) -> _ShortListError:
-    return _ShortListError(command.failure(f"seems to be cut off: {sign}", remedy=remedy))
+def _cut_off(command: Command, sign: str) -> _ShortListError:
+    return _ShortListError(command.failure(f"seems to be cut off: {sign}"))

@@ -7,6 +7,8 @@ left other users' jobs out.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from gisfarm.providers.pbs.jobs import JobListing
@@ -47,23 +49,31 @@ class ServerStatus(NamedTuple):
 
 
 def judge_jobs(
-    listing: JobListing, before: ServerStatus, after: ServerStatus, nodes: Records, *, torque: bool
+    listing: JobListing,
+    before: ServerStatus,
+    after: ServerStatus,
+    nodes: Records,
+    read_roll: Callable[[], list[int] | None],
 ) -> Verdict:
-    """Compare a job list with the counters from before and after it was made."""
+    """Compare a job list with the counters from before and after it, and in doubt with a roll."""
     expected = min(before.unfinished_jobs, after.unfinished_jobs)
     if listing.counted >= expected:
         return "whole"
     has_one_owner = len({job.user for job in listing.jobs.values()}) <= 1
     if has_one_owner and not is_true(after.server.get("query_other_jobs")):
         return "hidden"
-    if before.counters != after.counters:
-        change = abs(before.unfinished_jobs - after.unfinished_jobs)
-        churn = min(max(_CHURN_JOBS, change), _CHURN_JOBS + _CHURN_FRACTION * expected)
-        if expected - listing.counted <= churn:
-            return "whole"
-    if has_one_owner and _skips_running_jobs(listing, nodes, torque):
+    churn = 0 if before.counters == after.counters else _CHURN_JOBS + _CHURN_FRACTION * expected
+    if expected - listing.counted <= churn or (listing.is_xml and not has_one_owner):
+        return "whole"
+    roll = read_roll()
+    if has_one_owner and _passed_over(listing, roll or _jobs_on(nodes, listing.torque)) > churn:
         return "hidden"
-    return "whole" if listing.is_xml else "short"
+    if listing.is_xml:
+        return "whole"
+    # The roll has one row for an array, and Torque does not announce its tasks as Pro does.
+    if roll is None or (listing.torque and "]" in next(reversed(listing.jobs), "")):
+        return "short"
+    return "whole" if _differences(listing, roll) <= churn else "short"
 
 
 def lacks_queues(listing: JobListing, status: ServerStatus) -> bool:
@@ -89,12 +99,30 @@ def lacks_nodes(listing: JobListing, status: ServerStatus, nodes: Records) -> bo
     return not listed.issuperset(map(_short, hosts))
 
 
-def _skips_running_jobs(listing: JobListing, nodes: Records, torque: bool) -> bool:
-    """Whether nodes run jobs that the list passes over. A cut loses only the last jobs."""
-    listed = set(map(_number, listing.jobs))
-    running = {_number(job) for node in nodes.values() for job in job_ids_on(node, torque=torque)}
+def _jobs_on(nodes: Records, torque: bool) -> list[int]:
+    return [_number(job) for node in nodes.values() for job in job_ids_on(node, torque=torque)]
+
+
+def _passed_over(listing: JobListing, existing: list[int]) -> int:
+    """How many jobs are missing that a cut, which loses only the last ones, does not explain."""
+    listed = _numbers_in(listing)
     last = max(listed) if listed and not listing.is_xml else float("inf")
-    return any(number < last for number in running - listed)
+    return sum(number < last for number in set(existing) - listed)
+
+
+def _differences(listing: JobListing, roll: list[int]) -> int:
+    """How many jobs suggest that the list or the roll has lost its end."""
+    listed = _numbers_in(listing)
+    unlisted = set(roll) - listed
+    # In wrapped text, a damaged record can also vanish into the one before it.
+    if "-w" in listing.command.argv:
+        unlisted = set(takewhile(unlisted.__contains__, reversed(roll)))
+    return len(unlisted) + len(set(map(_number, listing.jobs)).difference(roll))
+
+
+def _numbers_in(listing: JobListing) -> set[int]:
+    ended = (finished.job.local_id for finished in listing.finished)
+    return set(map(_number, (*listing.jobs, *listing.unreadable, *ended))) - {-1}
 
 
 def _number(job_id: str) -> int:

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gisfarm.providers.pbs.records import (
-    CUT_OFF,
     WRAP,
     Attributes,
     split_output,
@@ -63,7 +62,7 @@ class JobRecords(NamedTuple):
 
 def read_job_records(command: Command) -> JobRecords:
     is_xml, pieces = split_output(command, "Job")
-    return JobRecords(is_xml, _xml_records(pieces) if is_xml else _text_records(command, pieces))
+    return JobRecords(is_xml, _xml_records(pieces) if is_xml else _text_records(pieces))
 
 
 def _xml_records(pieces: Iterable[str]) -> Iterator[tuple[str, Attributes]]:
@@ -83,15 +82,13 @@ def _xml_records(pieces: Iterable[str]) -> Iterator[tuple[str, Attributes]]:
         yield attributes.pop("Job_Id", ""), attributes
 
 
-def _text_records(command: Command, paragraphs: Iterable[str]) -> Iterator[tuple[str, Attributes]]:
+def _text_records(paragraphs: Iterable[str]) -> Iterator[tuple[str, Attributes]]:
     record: list[str] = []
     trusted = in_environment = wrapped = False
     for paragraph in paragraphs:
         text = paragraph.lstrip("\n")
         if not text:
             continue
-        if not record and not text.startswith(_HEADING):
-            raise command.failure(CUT_OFF)
         # A search for one character is many times faster, and wide text seldom has a tab.
         wrapped = wrapped or ("\t" in text and WRAP in text)
         opens, is_sound = (False, False) if in_environment else _judge_start(text, wrapped)
@@ -110,7 +107,7 @@ def _judge_start(text: str, wrapped: bool) -> tuple[bool, bool]:
     # A record whose heading is damaged is reported, not merged into the one before.
     has_heading = text.startswith(_HEADING)
     if not wrapped:
-        return has_heading or _OWNER in text, has_heading
+        return True, has_heading
     opening = _OPENING.match(text)
     if not opening or not (has_heading or _OWNER in opening[0]):
         return False, False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
+from string import ascii_uppercase
 from sys import intern
 
 from gisfarm.model import FinishedJob, Job, JobState
@@ -24,11 +25,13 @@ _STATES: dict[str, JobState] = {
     "S": "suspended",
     "U": "suspended",
 }
+_LETTERS = frozenset(ascii_uppercase)
 # Finished, subjob finished, completed, and moved to another server.
 _GONE = frozenset("FXCM")
 # Queued jobs keep the start of an earlier run, and queued subjobs that of their array.
 _STARTED = frozenset("RESUFXC")
 _ID = re.compile(r"[0-9]{1,18}(?:\[[0-9]*\]|-[0-9]+)?(?:\.[\w.@-]+)?")
+_UNFINISHED_SUBJOBS = re.compile(r"(?:Queued|Running|Exiting):(\d{1,9})")
 NO_PROJECT = "_pbs_project_default"
 _SUBSTATE_DELETED = "91"
 
@@ -44,11 +47,11 @@ class JobListing:
         self.unreadable: list[str] = []
         # How many of the records the server's counters include.
         self.counted = 0
-        # Queued subjobs that the last array announced and that have not followed it.
+        # Unfinished subjobs that the last array announced and that have not followed it.
         self.subjobs_due = 0
         # Torque's `host-gpu/index` of each GPU in use.
         self.busy_gpus: set[str] = set()
-        self._torque = torque
+        self.torque = torque
         self._finished_since = finished_since
         # XML has an end mark, so it cannot be cut off unseen.
         self.is_xml, records = read_job_records(command)
@@ -56,24 +59,25 @@ class JobListing:
         for job_id, attributes in records:
             total += 1
             self._add(job_id, attributes)
-        if not self.jobs and len(self.unreadable) == total > 1:
+        is_one_job = total == 1 and all(map(_ID.fullmatch, self.unreadable))
+        if not (self.jobs or is_one_job) and len(self.unreadable) == total > 0:
             raise command.failure(CUT_OFF)
 
     def _add(self, job_id: str, attributes: Attributes) -> None:
-        letter = attributes.get("job_state")
+        letter = attributes.get("job_state", "")
         is_subjob = "]" in job_id
-        self.subjobs_due = self.subjobs_due - 1 if is_subjob else 0
-        if not (letter and attributes.get("queue") and _ID.fullmatch(job_id)):
+        self.subjobs_due = self.subjobs_due - (letter not in _GONE) if is_subjob else 0
+        if not (letter in _LETTERS and attributes.get("queue") and _ID.fullmatch(job_id)):
             self.unreadable.append(job_id)
             self.counted += 1
         elif "[]" in job_id:
             if letter not in _GONE:
                 self.counted += 1
-                queued = re.search(r"Queued:(\d{1,9})", attributes.get("array_state_count", ""))
-                self.subjobs_due = int(queued[1]) if queued else 0
+                counts = _UNFINISHED_SUBJOBS.findall(attributes.get("array_state_count", ""))
+                self.subjobs_due = sum(map(int, counts))
         else:
             # Pro prints a subjob that has no record of its own as a copy of its array.
-            is_copy = is_subjob and not self._torque and "array_index" not in attributes
+            is_copy = is_subjob and not self.torque and "array_index" not in attributes
             if letter not in _GONE:
                 self.counted += not (is_copy and letter == "Q")
                 self._add_unfinished(job_id, attributes)
@@ -96,7 +100,7 @@ class JobListing:
         end_time = parse_instant(end)
         if end_time is None or end_time >= self._finished_since:
             job = _job(job_id, attributes)
-            self.finished.append(_finished_job(job, attributes, end_time, self._torque))
+            self.finished.append(_finished_job(job, attributes, end_time, self.torque))
 
 
 def _job(job_id: str, attributes: Attributes) -> Job:

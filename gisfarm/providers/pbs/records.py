@@ -41,7 +41,9 @@ def split_output(command: Command, element: str) -> Pieces:
     def pieces() -> Iterator[str]:
         rest = ""
         for chunk in chain([first], chunks):
-            *complete, rest = (rest + chunk).split(terminator)
+            # A terminal (`ssh -t`) adds carriage returns.
+            rest += chunk if is_xml else chunk.replace("\r", "")
+            *complete, rest = rest.split(terminator)
             yield from complete
             if len(rest) > MAX_TEXT_CHARACTERS:
                 raise command.failure("printed a record of more than 64 MB")

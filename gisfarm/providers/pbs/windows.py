@@ -22,6 +22,8 @@ _START = r"[ \t]+(all|none|[0-2]?\d[0-5]\d)\b"
 _PRIME_HOURS = re.compile(rf"^[ \t]*(weekday|{'|'.join(_DAYS)}){_START}{_START}", re.M | re.I)
 _YEAR = re.compile(r"^[ \t]*YEAR[ \t]+\d+", re.M | re.I)
 _HOLIDAY = re.compile(r"^[ \t]*(\d{1,3})\b", re.M)
+# Such as a non-breaking space, which arrives as U+FFFD from a file that is not UTF-8.
+_ODD_SPACE = re.compile(r"[^\S \t]|\ufffd")
 
 
 def understood_lines(text: str) -> str:
@@ -32,7 +34,7 @@ def understood_lines(text: str) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    return text.lstrip("\ufeff").splitlines()
+    return [_ODD_SPACE.sub(" ", line) for line in text.lstrip("\ufeff").splitlines()]
 
 
 class SchedulerCalendar:
