@@ -40,6 +40,8 @@ def chosen_schemas(args: argparse.Namespace, settings: Settings) -> list[SchemaN
 def prepare_process() -> None:
     # A run is short, and the collector would scan its 100,000 jobs again and again.
     gc.disable()
+    # A thread that feeds or reads a command must not wait 5 ms for each turn.
+    sys.setswitchinterval(0.0005)
     # Unwind, so that batch commands, which have sessions of their own, are not left running.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:

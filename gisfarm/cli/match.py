@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from gisfarm.cli._columns import print_columns
 from gisfarm.cli._listing import UNKNOWN, duration, number, print_json, shown, warn
-from gisfarm.cli._sources import pause_garbage_collection
+from gisfarm.cli._sources import prepare_process
 from gisfarm.config import load_settings
 from gisfarm.config.values import parse_count, parse_duration, parse_megabytes
 from gisfarm.errors import EXIT_OK, GisfarmError
@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from gisfarm.matching import match_queues
 
-    pause_garbage_collection()
+    prepare_process()
     result = match_queues(
         None if args.jdl is None else Path("/dev/stdin" if args.jdl == "-" else args.jdl),
         urls=args.ldap,

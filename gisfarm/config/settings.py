@@ -44,7 +44,8 @@ class Settings:
         example="/etc/gisfarm/templates",
     )
     personal_data: bool = setting(
-        True, "False leaves owners, subjects, job names and descriptions out of all LDIF."
+        True,
+        "False leaves owners, subjects, job names and descriptions out of all LDIF and events.",
     )
     jobmanagers: tuple[JobManagerSettings, ...] = setting(
         (), "The batch systems to publish. By default the one whose commands answer."

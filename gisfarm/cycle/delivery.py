@@ -11,12 +11,11 @@ from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
 from gisfarm.cycle.observing import Observation
 from gisfarm.cycle.request import Request
-from gisfarm.directory.connection import connect
 from gisfarm.directory.installation import GLUE_REMEDY, find_glue_schemas
 from gisfarm.directory.ledger import Ledgers, Origin
-from gisfarm.directory.sync import JobSet, Synchronizer
+from gisfarm.directory.sync import JobSet, RefusedError, Synchronizer
 from gisfarm.directory.target import writing_target
-from gisfarm.directory.writer import Writer
+from gisfarm.directory.writer import FullError, Writer
 from gisfarm.errors import ConfigError, DirectoryError, GisfarmError
 from gisfarm.ldif import Change
 from gisfarm.model import Problem
@@ -33,15 +32,15 @@ def deliver(
 ) -> list[GisfarmError]:
     """Publish each jobmanager in each schema, and return what failed."""
     failures: list[GisfarmError] = []
-    with _delivery(settings, request, writers_lock) as delivery:
-        for schema in request.schemas:
-            for seen in observations:
-                try:
-                    delivery.publish(seen, schema)
-                except GisfarmError as error:
-                    failures.append(_with_glue_remedy(error) if schema != "farm" else error)
-        if not (failures or request.provider or request.replay):
-            delivery.retire_forgotten_trees()
+    delivery = _Delivery(settings, request, writers_lock)
+    for schema in request.schemas:
+        for seen in observations:
+            try:
+                delivery.publish(seen, schema)
+            except GisfarmError as error:
+                failures.append(_with_glue_remedy(error) if schema != "farm" else error)
+    if not (failures or request.provider or request.replay):
+        delivery.retire_forgotten_trees()
     return failures
 
 
@@ -49,24 +48,16 @@ def preview(
     settings: Settings, request: Request, observations: Sequence[Observation]
 ) -> Iterator[Change]:
     """The changes that `deliver` would send for the jobmanagers that have data."""
-    with _delivery(settings, request, ()) as delivery:
-        for schema in request.schemas:
-            for seen in observations:
-                if seen.has_data:
-                    yield from delivery.preview(seen, schema)
-
-
-@contextlib.contextmanager
-def _delivery(
-    settings: Settings, request: Request, writers_lock: Sequence[int]
-) -> Iterator[_Delivery]:
-    target = writing_target(settings, request.url)
-    with connect(target) as connection:
-        yield _Delivery(settings, request, Writer(target, connection, writers_lock))
+    delivery = _Delivery(settings, request, ())
+    for schema in request.schemas:
+        for seen in observations:
+            if seen.has_data:
+                yield from delivery.preview(seen, schema)
 
 
 class _Delivery:
-    def __init__(self, settings: Settings, request: Request, writer: Writer) -> None:
+    def __init__(self, settings: Settings, request: Request, writers_lock: Sequence[int]) -> None:
+        writer = Writer(writing_target(settings, request.url), writers_lock)
         self._settings, self._request = settings, request
         self._server = "private" if writer.target.is_private else writer.target.url
         self._renderer = Renderer(settings.templates)
@@ -89,7 +80,7 @@ class _Delivery:
             return
         try:
             self._sync.publish(tree, _job_set(seen), self._origin(schema))
-        except (DirectoryError, ConfigError):
+        except (RefusedError, FullError, ConfigError):
             with contextlib.suppress(GisfarmError):
                 self._mark_degraded(seen, schema)
             raise

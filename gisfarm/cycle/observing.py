@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from gisfarm.background import Background
 from gisfarm.config import Settings
-from gisfarm.cycle.background import Background
 from gisfarm.cycle.detection import FIRST_LOOK_BACK_SECONDS, JobManager
 from gisfarm.cycle.last_good import LastGood, LastGoodFile
 from gisfarm.cycle.overrides import apply_overrides

@@ -21,6 +21,8 @@ def outcome_of(
 ) -> Outcome:
     """`failures` are what went wrong after collection."""
     messages = [*(one for seen in observations for one in seen.complaints), *failures]
+    # A server that is down fails each jobmanager and schema in the same words.
+    messages = list({str(message): message for message in messages}.values())
     snapshots = [seen.snapshot for seen in observations]
     if failures:
         exit_code = max(failure.exit_code for failure in failures)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from gisfarm.background import Background
 from gisfarm.config import Settings
-from gisfarm.cycle.background import Background
 from gisfarm.cycle.detection import choose_jobmanagers
 from gisfarm.cycle.observing import Observation, observe
 from gisfarm.cycle.outcome import Outcome, outcome_of
@@ -72,9 +72,8 @@ def _take_locks(
 
 
 def _load_libraries() -> None:
-    import ldap3  # noqa: F401
-
-    import gisfarm.cycle.delivery  # noqa: F401
+    import gisfarm.cycle.delivery
+    import gisfarm.history.recording  # noqa: F401
 
 
 def _keep(settings: Settings, observations: Sequence[Observation]) -> list[GisfarmError]:

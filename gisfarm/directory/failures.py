@@ -18,6 +18,7 @@ _REFUSALS = {
     10: ("refers to another server", "name that server instead"),
     11: ("stopped at a limit of its own, so the answer is incomplete", _LIMITS_REMEDY),
     13: ("demands TLS", "use an ldaps:// URL, or set start_tls: true"),
+    34: ("does not know the schema", "load the one that 'gisfarm directory config' prints"),
     48: ("refuses this way to bind", _BIND_REMEDY),
     49: ("refuses the credentials", _BIND_REMEDY),
     50: ("denies access", _BIND_REMEDY),

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple, Optional
+from typing import Literal, NamedTuple, Optional
 
 from gisfarm.directory.differences import Plan, deletions, plan_from_directory, plan_from_ledger
 from gisfarm.directory.ledger import Digester, Digests, Ledger, Ledgers, Origin
+from gisfarm.directory.search import Search, search
 from gisfarm.directory.writer import Refusal, Writer
 from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Change, Entry
@@ -55,7 +56,7 @@ class Synchronizer:
 
     def publish(self, tree: Tree, jobs: JobSet, origin: Origin) -> None:
         digests = _digests(tree)
-        stamp = self.writer.stamp_of(tree.root.dn)
+        stamp = self._stamp_of(tree.root.dn)
         ledger = self._trusted_ledger(tree, jobs, origin, stamp)
         if stamp is None:
             self._create_root(tree)
@@ -73,7 +74,7 @@ class Synchronizer:
             Ledger(
                 origin=origin,
                 root_dn=tree.root.dn,
-                stamp=self.writer.stamp_of(tree.root.dn) or "",
+                stamp=self._stamp_of(tree.root.dn) or "",
                 published_at=self.now,
                 verified_at=verified_at,
                 jobs_serial=jobs.serial,
@@ -85,7 +86,7 @@ class Synchronizer:
     def preview(self, tree: Tree, jobs: JobSet, origin: Origin) -> Iterator[Change]:
         """The changes that `publish` would send."""
         digests = _digests(tree)
-        stamp = self.writer.stamp_of(tree.root.dn)
+        stamp = self._stamp_of(tree.root.dn)
         if ledger := self._trusted_ledger(tree, jobs, origin, stamp):
             plan = plan_from_ledger(tree, digests, ledger.entries, jobs.changes)
         else:
@@ -98,31 +99,45 @@ class Synchronizer:
 
     def update_root(self, tree: Tree, origin: Origin) -> None:
         """Write the attributes that the tree's root has, and leave all else as it is."""
-        if self.writer.stamp_of(tree.root.dn) is None:
+        if self._stamp_of(tree.root.dn) is None:
             self._create_root(tree)
         else:
             self._require([Change("modify", *tree.root)])
         # Never verified, so never trusted: this ledger only says that the subtree is ours.
-        stamp = self.writer.stamp_of(tree.root.dn) or ""
+        stamp = self._stamp_of(tree.root.dn) or ""
         self.ledgers.save(Ledger(origin, tree.root.dn, stamp, self.now, 0, None, "", {}))
 
     def holds_newer_than(self, root_dn: str, collected_at: int) -> bool:
         """Whether a farm tree in the directory was collected later."""
-        return self.writer.matches(
-            root_dn, f"(farmCollectedAt>={generalized_time(collected_at + 1)})"
-        )
+        newer = f"(farmCollectedAt>={generalized_time(collected_at + 1)})"
+        return bool(list(self._search(root_dn, "base", where=newer)))
 
     def mark_expired_queues(self, root_dn: str) -> None:
         """Turn farm queues `unknown` by their own farmValidUntil, where no snapshot can."""
         expired = f"(&(farmValidUntil<={generalized_time(self.now)})(!(farmQueueStatus=unknown)))"
-        dns = self.writer.children(root_dn, expired)
+        dns = [entry.dn for entry in self._search(root_dn, "one", where=expired)]
         self._require(Change("modify", dn, {"farmQueueStatus": ["unknown"]}) for dn in dns)
 
     def retire(self, ledger: Ledger) -> None:
         """Remove a subtree that is no longer published, unless another publisher has taken it."""
-        if self.writer.stamp_of(ledger.root_dn) == ledger.stamp:
-            self._require(deletions(entry.dn for entry in self.writer.read_subtree(ledger.root_dn)))
+        if self._stamp_of(ledger.root_dn) == ledger.stamp:
+            self._require(deletions(entry.dn for entry in self._search(ledger.root_dn, "sub")))
         self.ledgers.remove(ledger)
+
+    def _search(
+        self,
+        dn: str,
+        scope: Literal["base", "one", "sub"],
+        names: Sequence[str] | None = None,
+        where: str = "(objectClass=*)",
+    ) -> Iterator[Entry]:
+        """Every entry, or an error: deletions must never be worked out from a partial read."""
+        return search(self.writer.target, Search(dn, where, names, scope))
+
+    def _stamp_of(self, dn: str) -> str | None:
+        """Text that changes with each write to an entry, or None where there is no such entry."""
+        found = list(self._search(dn, "base", ["entryCSN", "modifyTimestamp"]))
+        return str(sorted(found[0].attributes.items())) if found else None
 
     def _trusted_ledger(
         self, tree: Tree, jobs: JobSet, origin: Origin, stamp: str | None
@@ -139,13 +154,13 @@ class Synchronizer:
         return None
 
     def _read_back(self, tree: Tree, jobs: JobSet, stamp: str | None) -> Iterator[Entry]:
-        for count, entry in enumerate(self.writer.read_subtree(tree.root.dn) if stamp else ()):
+        for count, entry in enumerate(self._search(tree.root.dn, "sub", ["*"]) if stamp else ()):
             if count % 1000 == 999:
                 self.progress("Reading the directory back", count, len(jobs.jobs))
             yield entry
 
     def _absent_parents(self, tree: Tree) -> list[Entry]:
-        return [parent for parent in tree.parents if self.writer.stamp_of(parent.dn) is None]
+        return [parent for parent in tree.parents if self._stamp_of(parent.dn) is None]
 
     def _create_root(self, tree: Tree) -> None:
         # Another front end of the site may make a parent at the same moment.

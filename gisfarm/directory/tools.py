@@ -38,6 +38,11 @@ class ToolError(Exception):
 
 def find_tool(name: str) -> str | None:
     """The path of ldapsearch or ldapmodify, unless it is missing or too old."""
+    try:
+        tempfile.gettempdir()
+    except OSError:
+        # Running one takes temporary files, and the disk is full.
+        return None
     program = find_program(name)
     return str(program) if program and _version(program) >= _OLDEST_VERSION else None
 
@@ -102,7 +107,6 @@ def tool_output(
     tool: str,
     arguments: Sequence[str],
     stdin: IO[bytes] | None = None,
-    *,
     pass_fds: Sequence[int] = (),
 ) -> Generator[bytes, None, None]:
     """Yield what a tool prints. Raises ToolError if it fails, DirectoryError if it falls silent."""

@@ -15,7 +15,7 @@ import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
@@ -25,8 +25,6 @@ from gisfarm.textfiles import read_text
 
 BUNDLED = Path(__file__).parents[1] / "templates"
 MAX_TEMPLATE_BYTES = 1024 * 1024
-# Longer lists are lists of subjects, whose source has made them distinct once for all queues.
-_MAX_VALUES_TO_CHECK = 1000
 
 # Random, so that text from a job cannot pose as a marker.
 _MARK = "\0" + os.urandom(4).hex()
@@ -38,8 +36,13 @@ class Dn(str):
     """A whole DN, which a `dn:` line takes as it is. Any other value is escaped there."""
 
 
+class _Verbatim(NamedTuple):
+    values: Sequence[str]
+
+
 class Renderer:
-    """Templates get the filters `time` (GeneralizedTime) and `iso_time`, for epoch seconds.
+    """Templates get the filters `time` (GeneralizedTime) and `iso_time`, for epoch seconds,
+    and `verbatim`, for a list of distinct texts that is to be neither checked nor copied.
 
     A line with an unknown or empty value is left out, and a line with a list is repeated for
     each item. A file in the site's folder replaces the bundled one of the same name, which it
@@ -59,7 +62,9 @@ class Renderer:
             keep_trailing_newline=True,
             auto_reload=False,
         )
-        self.environment.filters.update(time=generalized_time, iso_time=iso_time)
+        self.environment.filters.update(
+            time=generalized_time, iso_time=iso_time, verbatim=_Verbatim
+        )
 
     def entries(self, name: str, **context: object) -> list[Entry]:
         """Render a template that holds any number of entries, each from its `dn:` line on."""
@@ -179,8 +184,8 @@ def _texts(value: object) -> Sequence[str]:
         return (value if value.isascii() else value.encode(errors="replace").decode(),)
     if isinstance(value, bool):
         return ("TRUE" if value else "FALSE",)
-    if type(value) is tuple and len(value) > _MAX_VALUES_TO_CHECK:
-        return value
+    if isinstance(value, _Verbatim):
+        return value.values
     # A named tuple, such as a window, is one value.
     if type(value) in (tuple, list) or isinstance(value, Iterator):
         return _distinct([text for item in value for text in _texts(item)])  # type: ignore[attr-defined]

@@ -3,8 +3,7 @@
 import pytest
 
 from gisfarm.config import Settings, load_settings
-from gisfarm.directory import writer
-from gisfarm.directory.connection import connect
+from gisfarm.directory import tools, writer
 from gisfarm.directory.ledger import Ledgers, Origin
 from gisfarm.directory.sync import JobSet, RefusedError, Synchronizer
 from gisfarm.directory.target import writing_target
@@ -36,7 +35,7 @@ def way(request, monkeypatch):
     if request.param == "tools":
         monkeypatch.setattr(writer, "BULK_VALUES", 0)
     else:
-        monkeypatch.setattr(writer, "find_tool", lambda name: None)
+        monkeypatch.setattr(tools, "find_tool", lambda name: None)
 
 
 class Publisher:
@@ -52,11 +51,10 @@ class Publisher:
         self.jobs, changes = compare_jobs(self.jobs, snapshot.farm.jobs)
         self.serial += 1
         jobs = JobSet(self.jobs, str(self.serial), str(self.serial - 1), changes)
-        target = writing_target(settings)
-        with connect(target) as connection:
-            ledgers, pen = Ledgers(settings.state_path), writer.Writer(target, connection)
-            sync = Synchronizer(pen, ledgers, now, verify_every, lambda *_: None)
-            sync.publish(self.tree, jobs, ORIGIN)
+        ledgers, pen = Ledgers(settings.state_path), writer.Writer(writing_target(settings))
+        Synchronizer(pen, ledgers, now, verify_every, lambda *_: None).publish(
+            self.tree, jobs, ORIGIN
+        )
 
     def is_exact(self):
         expected = [*self.tree.entries, *self.tree.job_entries(self.jobs)]
@@ -102,6 +100,12 @@ def test_queues_that_differ_in_case_stay_apart(publish, directory):
     publish(queues=(Queue("GPU", priority=1), Queue("gpu", authorized_vos=("k", "K"))), jobs=())
     assert directory.one("(farmQueueName=GPU)")["farmPriority"] == ["1"]
     assert sorted(directory.one("(farmQueueName=gpu)")["farmAuthorizedVO"]) == ["K", "k"]
+
+
+def test_subjects_that_differ_in_blanks_stay_apart(publish, directory):
+    subjects = ("/CN=Ann  Lee", "/CN=Ann Lee")
+    publish(queues=(Queue("q", authorized_subjects=subjects),), jobs=())
+    assert tuple(sorted(directory.one("(farmQueueName=q)")["farmAuthorizedUser"])) == subjects
 
 
 @pytest.mark.parametrize("verify_every", [3600, 0])
