@@ -26,19 +26,19 @@ def check_grid(settings: Settings) -> Iterator[Finding]:
     """Read every configured file afresh, and say what it yields or what is wrong with it."""
     # It is never saved.
     cache = Cache(settings.state_path, "doctor")
-    yield from _check_authorization(settings.grid, cache)
+    yield from _check_authorization(settings, cache)
     yield from _check_offers(settings.grid)
     for gateway in settings.grid.gateways:
         yield from _check_jobmanager(gateway, settings)
         yield from _check_gateway(gateway, cache)
 
 
-def _check_authorization(grid: GridSettings, cache: Cache) -> Iterator[Finding]:
-    mapfile = Mapfile({}, {})
+def _check_authorization(settings: Settings, cache: Cache) -> Iterator[Finding]:
+    grid, mapfile = settings.grid, Mapfile({}, {})
     if grid.mapfile:
         problems: list[Problem] = []
         mapfile = read_mapfile(grid.mapfile, problems)
-        yield from _warnings(problems, "mend the file, or the path in grid.mapfile")
+        yield from _warnings(problems, "correct the file, or the path in grid.mapfile")
         if any(mapfile):
             counts = f"subjects: {len(mapfile.subjects):,}, VOs: {len(mapfile.vos):,}"
             yield Finding("ok", f"the grid-mapfile {grid.mapfile} is read ({counts})")
@@ -56,6 +56,12 @@ def _check_authorization(grid: GridSettings, cache: Cache) -> Iterator[Finding]:
             )
     if vos.definitions:
         yield Finding("ok", f"supported VOs: {', '.join(sorted(vos.definitions))}")
+    elif {"glue2", "glue1"}.intersection(settings.schemas):
+        yield Finding(
+            "warning",
+            "the GLUE trees name no VO, so DIRAC, JAliEn and lcg-infosites find no queue in them",
+            "list the supported VOs in grid.vos",
+        )
 
 
 def _check_offers(grid: GridSettings) -> Iterator[Finding]:
@@ -64,7 +70,7 @@ def _check_offers(grid: GridSettings) -> Iterator[Finding]:
     queue = survey.complete(Queue(""), grid)
     for overrides in grid.queues.values():
         survey.complete(Queue(""), overridden(grid, overrides))
-    yield from _warnings(problems, "mend the file, or its path in the grid section")
+    yield from _warnings(problems, "correct the file, or its path in the grid section")
     if queue.scratch_free_mb is not None:
         yield Finding(
             "ok", f"the scratch area {grid.scratch} has {queue.scratch_free_mb:,} MB free"

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from unicodedata import normalize
 
 from gisfarm.config import Settings
 from gisfarm.ldif import Entry
@@ -41,7 +42,7 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
     shares = names.shares()
     entries = [
         root,
-        *render("glue2/endpoint.ldif.j2", jobs=jobs, **_endpoint_facts(snapshot)),
+        *render("glue2/endpoint.ldif.j2", jobs=jobs, **_endpoint_facts(snapshot, settings)),
         *render("glue2/manager.ldif.j2", **_manager_facts(snapshot, environments)),
         *_environment_entries(render, names, environments),
         *_share_entries(render, snapshot, settings, shares, environments),
@@ -65,19 +66,28 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
     return replace(tree, entries=(*entries, group), job_entry=job_entry, job_recipe=recipe)
 
 
-def _endpoint_facts(snapshot: Snapshot) -> dict[str, object]:
+def _endpoint_facts(snapshot: Snapshot, settings: Settings) -> dict[str, object]:
     queues = snapshot.farm.queues
     statuses = {snapshot.status_of(queue) for queue in queues}
     best = next(
         (one for one in ("production", "queueing", "draining") if one in statuses), "closed"
     )
     health = "ok" if snapshot.health == "ok" else "warning"
+    rules = sorted({f"VO:{vo}" for queue in queues for vo in queue.authorized_vos})
+    if settings.glue.subjects:
+        lists = {id(queue.authorized_subjects): queue.authorized_subjects for queue in queues}
+        rules += _subject_rules(sorted(set().union(*lists.values())))
     return {
         "status": best,
         "health": "unknown" if snapshot.expired or snapshot.collected_at is None else health,
-        "restricted": any(queue.restricted for queue in queues),
-        "vos": sorted({vo for queue in queues for vo in queue.authorized_vos}),
+        "rules": tuple(rules) or ("NONE",) * any(queue.restricted for queue in queues),
     }
+
+
+def _subject_rules(subjects: Sequence[str]) -> tuple[str, ...]:
+    # LDAP ignores runs of blanks and the form of an accent, and refuses a repeated value.
+    by_key = {" ".join(normalize("NFKC", one).split()): f"DN:{one}" for one in subjects}
+    return tuple(by_key.values())
 
 
 def _manager_facts(snapshot: Snapshot, environments: dict[str, Environment]) -> dict[str, object]:
@@ -115,10 +125,7 @@ def _share_entries(
     shares: dict[str, str],
     environments: dict[str, Environment],
 ) -> Iterator[Entry]:
-    @cache
-    def subject_rules(subjects: tuple[str, ...]) -> tuple[str, ...]:
-        # LDAP ignores runs of blanks, and refuses a repeated value.
-        return tuple({" ".join(one.split()): f"DN:{one}" for one in subjects}.values())
+    subject_rules = cache(_subject_rules)
 
     def rules_of(view: View) -> Sequence[str]:
         # A VO's rule is on its own share alone, since clients add up the shares that match.

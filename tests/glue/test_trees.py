@@ -270,10 +270,38 @@ def test_ids_differ_whatever_the_case_and_the_order(wanted):
     assert ids == distinct_ids(dict(reversed(wanted.items())))
 
 
-def test_doctor_warns_where_clients_would_find_nothing(configure):
-    def levels(config):
-        return [finding.level for finding in check_glue(load_settings(configure(config)))]
+def test_doctor_speaks_of_glue_only_where_it_is_published(configure):
+    assert not list(check_glue(load_settings(configure(""))))
+    (finding,) = check_glue(load_settings(configure("schemas: glue2\nglue: {endpoint_type: arc}")))
+    assert finding.message == "GLUE describes an endpoint of the type arc"
 
-    assert levels("") == []
-    assert levels("schemas: glue2") == ["warning", "ok"]
-    assert levels("schemas: glue2\ngrid: {vos: {atlas: }}") == ["ok"]
+
+def test_endpoint_that_admits_named_subjects_does_not_look_closed(render):
+    entries = entries_in(render("grid: {mapfile: map}\nglue: {subjects: true}"))
+    (policy,) = of_class(entries, "GLUE2AccessPolicy")
+    assert list(policy["GLUE2PolicyRule"]) == ["DN:/CN=Bob B", "DN:/CN=José", "DN:/cn=bob b"]
+
+
+def test_long_list_of_subjects_has_no_rules_that_ldap_takes_for_one(plain_server, render, tmp_path):
+    names = ["Jos\u00e9", "Jose\u0301", *range(1001)]
+    (tmp_path / "map").write_text("".join(f"/CN={name} ann\n" for name in names), encoding="utf-8")
+    plain_server.load(render("grid: {mapfile: map}\nglue: {subjects: true}"))
+    (policy,) = of_class(plain_server.everything(), "GLUE2AccessPolicy")
+    assert len(policy["GLUE2PolicyRule"]) == 1002
+
+
+@pytest.mark.parametrize(
+    ("host_type", "platform", "family"),
+    [
+        ("linux", "UNDEFINEDVALUE", "linux"),
+        ("LINUX_ARM64", "arm64", "linux"),
+        ("X86_64", "amd64", "UNDEFINEDVALUE"),
+        ("UNKNOWN", "UNDEFINEDVALUE", "UNDEFINEDVALUE"),
+    ],
+)
+def test_platform_is_a_processor(render, host_type, platform, family):
+    nodes = (Node("n", True, 4, 4, 8000, architecture=host_type),)
+    farm = Farm("lsf", queues=(Queue("q", node_names=("n",)),), nodes=nodes)
+    (found,) = of_class(entries_in(render("", sample_snapshot(farm))), "GLUE2ExecutionEnvironment")
+    assert list(found["GLUE2ExecutionEnvironmentPlatform"]) == [platform]
+    assert list(found["GLUE2ExecutionEnvironmentOSFamily"]) == [family]

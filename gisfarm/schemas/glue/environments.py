@@ -10,6 +10,8 @@ from gisfarm.model import Farm, Node, Queue
 from gisfarm.schemas.glue.names import short_hash
 
 _FAMILIES = {"windows": "windows", "darwin": "macosx", "macos": "macosx", "sunos": "solaris"}
+# LSF has a host type in place of an architecture. It may name a system, a processor or both.
+_HOST_TYPE = re.compile(r"(linux)(?:[_-]|$)(.*)|unknown(?:_auto_detect)?|default", re.IGNORECASE)
 
 
 @dataclass
@@ -62,8 +64,10 @@ def environments_of(farm: Farm, queues: Iterable[Queue]) -> list[Environment]:
         applications = queue.application_environments
         software = software_names.setdefault(applications, queue.name if software_names else "")
         for node in farm.nodes_of(queue) or [Node("", False, None, None)]:
-            architecture = _described(node.architecture, queue.architectures)
-            system = _described(node.operating_system, queue.operating_systems)
+            architecture, implied_system = _split(
+                _described(node.architecture, queue.architectures)
+            )
+            system = _described(node.operating_system, queue.operating_systems) or implied_system
             memory_mb = node.memory_mb or queue.max_memory_mb
             # Nodes of one model report slightly different amounts of memory.
             traits = (
@@ -84,6 +88,14 @@ def environments_of(farm: Farm, queues: Iterable[Queue]) -> list[Environment]:
             if node.name:
                 environment.nodes[node.name] = node
     return sorted(found.values(), key=lambda environment: environment.key)
+
+
+def _split(architecture: str | None) -> tuple[str | None, str | None]:
+    """The processor and the system: `ARM64` and `Linux`, from `LINUX_ARM64`."""
+    host_type = _HOST_TYPE.fullmatch(architecture or "")
+    if not host_type:
+        return architecture, None
+    return host_type[2] or None, host_type[1] and "Linux"
 
 
 def _described(by_node: str | None, by_site: tuple[str, ...]) -> str | None:
