@@ -5,6 +5,7 @@ directory gets no grid-mapfile. The others get one of 50,000 subjects, each with
 own, in two cases: every partition admits everyone; and each has its own access lists, so that
 all 50 lists of subjects differ. After a first run that fills each directory, the cases take
 turns, and the fastest of three runs counts. gisfarm's CPU time includes that of its children.
+The grid-mapfile does not change, so a steady run parses it but reuses the verdicts on its users.
 """
 
 import operator

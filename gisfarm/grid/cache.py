@@ -1,4 +1,4 @@
-"""What one run has read, kept for the next. Without it a run is slower, never wrong."""
+"""What one run has found, kept for the next. Without it a run is slower, and forgets requeues."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Cache:
     """Named sections of JSON data. Whatever a run does not put back is dropped."""
 
     def __init__(self, state: Path, jobmanager_id: str) -> None:
-        self._file = state / "grid" / f"{_digest(jobmanager_id.encode())[:16]}.cache"
+        self._file = state / "grid" / f"{digest(jobmanager_id.encode())[:16]}.cache"
         self._sections: dict[str, dict[str, Any]] = {}
         self._is_newer = False
 
@@ -33,18 +33,18 @@ class Cache:
         body = json.dumps(self._sections, separators=(",", ":")).encode()
         lock = self._file.with_suffix(".lock")
         with contextlib.suppress(StateError), locked(lock), replacing(self._file) as file:
-            file.write(f"{VERSION} {_digest(body)}\n".encode())
+            file.write(f"{VERSION} {digest(body)}\n".encode())
             file.write(body)
 
     @cached_property
     def _previous(self) -> dict[str, dict[str, Any]]:
         with contextlib.suppress(OSError, ValueError), self._file.open("rb") as file:
-            version, _, digest = file.readline().decode().strip().partition(" ")
+            version, _, stated = file.readline().decode().strip().partition(" ")
             self._is_newer = int(version) > VERSION
-            if int(version) == VERSION and _digest(body := file.read()) == digest:
+            if int(version) == VERSION and digest(body := file.read()) == stated:
                 return dict(json.loads(body))
         return {}
 
 
-def _digest(data: bytes) -> str:
+def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()

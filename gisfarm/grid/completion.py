@@ -23,13 +23,12 @@ def complete(settings: Settings, snapshot: Snapshot) -> Snapshot:
     mapfile = read_mapfile(grid.mapfile, problems) if grid.mapfile else Mapfile({}, {})
     vos = Vos(grid.vos, mapfile, users)
 
-    queues = add_offers(grid, farm.queues, problems)
+    farm = replace(farm, queues=add_offers(grid, farm.queues, problems))
     if grid.mapfile or grid.vos:
-        queues = authorize(queues, mapfile, vos, users, dict(farm.account_users))
-    farm = replace(farm, queues=queues)
+        farm = replace(farm, queues=authorize(farm, mapfile, vos, users, cache))
     # The jobs of a stale snapshot keep the identities and the counts that they had.
     if not snapshot.failure:
-        farm = vos.count_jobs(identify(grid, snapshot.name, farm, vos, cache, problems))
+        farm = vos.count_jobs(identify(grid, replace(snapshot, farm=farm), vos, cache, problems))
         cache.save()
     farm = replace(farm, problems=(*farm.problems, *dict.fromkeys(problems)))
     return replace(snapshot, farm=farm)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from gisfarm.config.grid import VO_NAME
 from gisfarm.errors import InputError
+from gisfarm.grid.files import cause_of, patiently, text_of
 from gisfarm.model import Problem
-from gisfarm.textfiles import decode, read_text
+from gisfarm.textfiles import decode
 
 MAX_FILE_BYTES = 64 * 1024 * 1024
 MAX_SUBJECT_LENGTH = 2048
@@ -41,9 +42,9 @@ def vo_of_fqan(fqan: str) -> str | None:
 def read_mapfile(path: Path, problems: list[Problem]) -> Mapfile:
     """The good lines of a file. The bad ones are named in `problems`."""
     try:
-        mapfile, faults = parse_mapfile(read_text(path, MAX_FILE_BYTES))
-    except InputError as error:
-        problems.append(Problem("the grid-mapfile cannot be read", str(error)))
+        mapfile, faults = parse_mapfile(text_of(patiently(_read, path), MAX_FILE_BYTES))
+    except (OSError, InputError) as error:
+        problems.append(Problem("the grid-mapfile cannot be read", f"{path}: {cause_of(error)}"))
         return Mapfile({}, {})
     problems += [
         Problem(f"line {number} of the grid-mapfile is skipped", f"{path}:{number}: {cause}")
@@ -52,6 +53,11 @@ def read_mapfile(path: Path, problems: list[Problem]) -> Mapfile:
     if more := len(faults[MAX_LINES_NAMED:]):
         problems.append(Problem(f"further lines of the grid-mapfile are skipped: {more}"))
     return mapfile
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(MAX_FILE_BYTES + 1)
 
 
 def parse_mapfile(text: str) -> tuple[Mapfile, list[tuple[int, str]]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import stat
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -13,12 +12,9 @@ from typing import Any, TypeVar
 
 from gisfarm.config.grid import GridQueueSettings, GridSettings
 from gisfarm.errors import InputError
-from gisfarm.grid.files import open_regular
+from gisfarm.grid.files import cause_of, open_regular, patiently, text_of, through_own_links
 from gisfarm.model import Problem, Queue
-from gisfarm.textfiles import decode
 
-# These paths are often on network file systems, which hang when their server is away.
-PATIENCE_SECONDS = 10.0
 MAX_TAG_FILE_BYTES = 4 * 1024 * 1024
 MAX_TAG_LENGTH = 256
 MAX_DEPTH = 8
@@ -79,19 +75,19 @@ class Survey:
         if (what, path) not in self._found:
             self._found[what, path] = None
             try:
-                self._found[what, path] = _patiently(read, path)
+                self._found[what, path] = patiently(read, path)
             except (OSError, InputError) as error:
                 self._report(what, path, error)
         found: _Found | None = self._found[what, path]
         return found
 
-    def _report(self, what: str, path: Path, error: Exception) -> None:
-        cause = getattr(error, "strerror", None) or error
-        self._problems.append(Problem(f"{what} cannot be read", f"{path}: {cause}"))
+    def _report(self, what: str, path: Path, error: OSError | InputError) -> None:
+        self._problems.append(Problem(f"{what} cannot be read", f"{path}: {cause_of(error)}"))
 
     def _tags(self, path: Path) -> list[str]:
+        path = through_own_links(path)
         if not path.is_dir():
-            return self._tags_of_file(path.resolve())
+            return self._tags_of_file(path)
         tags = []
         # VOs write these files themselves, so a link among them is not followed.
         for file in _files_below(path, follow_links=False):
@@ -103,11 +99,9 @@ class Survey:
 
     def _tags_of_file(self, path: Path) -> list[str]:
         with open_regular(str(path)) as file:
-            data = file.read(MAX_TAG_FILE_BYTES + 1)
-        if len(data) > MAX_TAG_FILE_BYTES:
-            raise InputError(f"larger than the limit of {MAX_TAG_FILE_BYTES:,} bytes")
+            text = text_of(file.read(MAX_TAG_FILE_BYTES + 1), MAX_TAG_FILE_BYTES)
         tags, bad_lines = [], []
-        for number, line in enumerate(decode(data).split("\n"), 1):
+        for number, line in enumerate(text.split("\n"), 1):
             words = line.replace("\ufeff", "").partition("#")[0].split()
             if all(word.isprintable() and len(word) <= MAX_TAG_LENGTH for word in words):
                 tags += words
@@ -118,26 +112,6 @@ class Survey:
             detail = f"{path}:{bad_lines[0]}: {cause}"
             self._problems.append(Problem("a tag file has lines that are skipped", detail))
         return tags
-
-
-def _patiently(read: Callable[[Path], _Found], path: Path) -> _Found:
-    from concurrent.futures import Future
-
-    outcome: Future[_Found] = Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(read(path))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    # An executor would wait at exit for a thread that hangs.
-    worker = threading.Thread(target=work, daemon=True)
-    worker.start()
-    worker.join(PATIENCE_SECONDS)
-    if not outcome.done():
-        raise InputError(f"no answer in {PATIENCE_SECONDS:g} s")
-    return outcome.result()
 
 
 def _free_mb(path: Path) -> int:

@@ -13,6 +13,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 from gisfarm.grid.cache import Cache
 
@@ -40,13 +41,15 @@ class LocalUsers:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
 
+    def state(self) -> object:
+        """A value that changes with what is listed, and when what is not is to be asked again."""
+        return self._listed_gids, self._listed_groups, self._answers["asked_at"]
+
     def expand(self, name: str, also_known: Sequence[str] = ()) -> set[str]:
         """The users that a name, a pattern or a pool stands for. `also_known` is sorted."""
         if name.startswith("."):
-            # Where the pool's users are not listed, its customary first one stands for them.
-            return (_in_pool(name, self._listed_names) or {f"{name[1:]}001"}) | _in_pool(
-                name, also_known
-            )
+            listed = _in_pool(name, self._listed_names) or {self._first_in_pool(name)}
+            return listed | _in_pool(name, also_known)
         if is_pattern(name):
             found = matching(self._listed_names, name) | matching(also_known, name)
             return found or {name.replace("*", "001")}
@@ -75,6 +78,12 @@ class LocalUsers:
             found[entry.gr_name] |= users.intersection(entry.gr_mem) | by_gid[entry.gr_gid]
         return found
 
+    def _first_in_pool(self, pool: str) -> str:
+        """The user who stands for a pool that is not listed. Sites number pools differently."""
+        names = [pool[1:] + number for number in ("001", "01", "0001", "1", "00001")]
+        known = self._primary_gids(set(names))
+        return next((name for name in names if name in known), names[0])
+
     def _groups(self, names: Iterable[str]) -> list[grp.struct_group]:
         groups = list(self._listed_groups)
         for name in set(names) - {entry.gr_name for entry in groups}:
@@ -85,15 +94,19 @@ class LocalUsers:
     def _primary_gids(self, users: set[str]) -> dict[str, int]:
         gids = {user: self._listed_gids[user] for user in users & self._listed_gids.keys()}
         if unlisted := users - gids.keys():
-            before, kept = self._cache.section("users")
-            if not kept:
-                is_fresh = 0 <= time.time() - before.get("asked_at", 0) < LOOKUP_SECONDS
-                kept["asked_at"] = before["asked_at"] if is_fresh else int(time.time())
-                kept["gids"] = dict(before["gids"]) if is_fresh else {}
-            asked = kept["gids"]
+            asked = self._answers["gids"]
             asked.update({user: _primary_gid(user) for user in unlisted - asked.keys()})
             gids.update({user: asked[user] for user in unlisted if asked[user] is not None})
         return gids
+
+    @cached_property
+    def _answers(self) -> dict[str, Any]:
+        """What the name service has lately said of users that it does not list."""
+        before, kept = self._cache.section("users")
+        is_fresh = 0 <= time.time() - before.get("asked_at", 0) < LOOKUP_SECONDS
+        kept["asked_at"] = before["asked_at"] if is_fresh else int(time.time())
+        kept["gids"] = dict(before["gids"]) if is_fresh else {}
+        return kept
 
     @cached_property
     def _listed_gids(self) -> dict[str, int]:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from gisfarm.config import load_settings
 from gisfarm.errors import ConfigError
-from gisfarm.grid import add_grid_information
+from gisfarm.grid import add_grid_information, authorization, users
 from gisfarm.model import AccessList, JobCounts, Problem, Queue
 from tests.grid.conftest import GROUPS, USERS
 from tests.support.samples import sample_farm, sample_job, sample_snapshot
@@ -157,3 +157,41 @@ def test_nothing_configured_costs_nothing(state_dir):
     assert not state_dir.exists()
     code = "import sys, gisfarm.grid; print([m for m in sys.modules if 'gisfarm.grid.' in m])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_unlisted_pool_is_found_however_it_is_numbered(completed, name_service, mapfile):
+    name_service.lists = False
+    mapfile.write_text("/CN=Pooled .cms\n")
+    queues = (Queue("q", access=(only("group", "cms"),)),)
+    assert completed(CONFIG, queues=queues).queues[0].authorized_subjects == ("/CN=Pooled",)
+
+
+def test_verdicts_are_kept_until_their_grounds_change(
+    completed, name_service, mapfile, monkeypatch
+):
+    def admitted(*access, config=CONFIG, **fields):
+        (queue,) = completed(config, queues=(Queue("q", access=access),), **fields).queues
+        return " ".join([*queue.authorized_subjects, *queue.authorized_vos]).replace("/CN=", "")
+
+    gpu, theory = only("group", "gpu"), only("account", "theory")
+    assert admitted(gpu) == "Ann"
+    with monkeypatch.context() as patch:
+        patch.delattr(authorization, "Judge")
+        assert admitted(gpu) == "Ann"
+    name_service.groups["gpu"] = grp.struct_group(("gpu", "x", 9003, ["cms01"]))
+    assert admitted(gpu) == "Both cms"
+    mapfile.write_text(MAPFILE.replace(" ann", " cms01"))
+    assert admitted(gpu) == "Ann Both cms"
+    assert admitted(gpu, config="grid: {mapfile: map}") == "Ann Both"
+    assert admitted(theory) == ""
+    assert admitted(theory, account_users=(("theory", ("atlas001",)),)) == "Pooled"
+
+
+def test_unlisted_group_is_asked_about_again(completed, name_service, monkeypatch):
+    name_service.lists = False
+    queues = (Queue("q", access=(only("group", "gpu"),)),)
+    assert completed(CONFIG, queues=queues).queues[0].authorized_subjects == ("/CN=Ann",)
+    name_service.groups["gpu"] = grp.struct_group(("gpu", "x", 9003, []))
+    later = users.time.time() + users.LOOKUP_SECONDS + 1
+    monkeypatch.setattr(users.time, "time", lambda: later)
+    assert completed(CONFIG, queues=queues).queues[0].authorized_subjects == ()

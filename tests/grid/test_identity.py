@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gisfarm.grid import files
+from gisfarm.config import load_settings
+from gisfarm.grid import add_grid_information, files
 from gisfarm.grid.gateways import blah, source
 from gisfarm.model import FinishedJob, GridIdentity
 from gisfarm.state import locked
-from tests.support.samples import sample_job
+from tests.support.samples import sample_farm, sample_job, sample_snapshot
 
 ME = pwd.getpwuid(os.getuid()).pw_name
 SUBMITTED = 1_700_000_000  # 2023-11-14 22:13:20 UTC
@@ -348,3 +349,62 @@ def test_no_damage_ends_the_run(identify, folder, write, at, junk, lost):
     path.unlink()
     assert found[1] is None
     assert not any("Müller" in problem.public for problem in problems)
+
+
+@pytest.mark.parametrize("write", [arc, gram])
+def test_line_in_another_encoding_spares_the_subject(identify, folder, write):
+    path = write(folder, "12")
+    path.write_bytes(path.read_bytes() + "jobname=blå\n".encode("cp1252"))
+    assert identify(write) == ([GATEWAYS[write][1]], ())
+
+
+def test_old_record_lends_nothing_to_a_newer_one(identify, folder):
+    spool(folder, "12", submitted=SUBMITTED - 30).rename(folder / "old.json")
+    spool(folder, "12", subject="/CN=New", description=None)
+    assert identify(spool)[0] == [GridIdentity(GRID_ID, "/CN=New", "atlas")]
+
+
+def test_record_of_a_user_is_not_for_a_job_of_unknown_owner(identify, folder):
+    spool(folder, "12", user="ann")
+    assert identify(spool, job(user=None))[0] == [None]
+
+
+@pytest.fixture
+def identify_at(configure):
+    """The identity of the first job, in a run some seconds after the jobs were submitted."""
+
+    def run(write, seconds, *jobs, **fields):
+        settings = load_settings(configure(f"grid: {{gateways: [{{{GATEWAYS[write][0]}}}]}}"))
+        now, farm = SUBMITTED + seconds, sample_farm(jobs=jobs, **fields)
+        snapshot = sample_snapshot(farm, collected_at=now, valid_until=now + 600)
+        return add_grid_information(settings, snapshot).farm.jobs[0].grid
+
+    return run
+
+
+@every_gateway
+def test_requeued_job_keeps_its_identity(identify_at, folder, write):
+    write(folder, "12")
+    days = 3 * 86400
+    for seconds, submitted in ((0, 0), (60, 30), (120, 30), (180, 170)):
+        requeued = job(submit_time=SUBMITTED + (submitted and days + submitted))
+        assert identify_at(write, days + seconds, requeued, job("5")) == GATEWAYS[write][1]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "changes", "other_submitted", "system"),
+    [
+        pytest.param(1060, {"name": "another"}, 0, "slurm", id="another name"),
+        pytest.param(1060, {"user": "ann"}, 0, "slurm", id="another user"),
+        pytest.param(1060, {}, 1020, "slurm", id="Slurm started afresh"),
+        pytest.param(9000, {}, 0, "slurm", id="not seen lately"),
+        pytest.param(1060, {"submit_time": SUBMITTED + 500}, 0, "slurm", id="not new"),
+        pytest.param(1060, {}, 0, "pbs", id="another batch system"),
+    ],
+)
+def test_reused_id_is_no_requeue(identify_at, folder, seconds, changes, other_submitted, system):
+    spool(folder, "12")
+    assert identify_at(spool, 1000, job(), job("5"), lrms_type=system)
+    new = job(**{"submit_time": SUBMITTED + 1030, **changes})
+    other = job("5", submit_time=SUBMITTED + other_submitted)
+    assert identify_at(spool, seconds, new, other, lrms_type=system) is None

@@ -1,8 +1,10 @@
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gisfarm.grid import mapfile
+from gisfarm.grid import files, mapfile
 from gisfarm.grid.mapfile import parse_mapfile
 
 CLEAN = '# users\n"/O=Grid/CN=José Müller" ann\n"/O=Grid/CN=Bob" bob,.atlas\n'
@@ -102,3 +104,17 @@ def test_any_line_is_read_or_named(line):
     found, faults = parse_mapfile(line)
     is_blank = line.strip()[:1] in ("", "#")
     assert len(found.subjects) + len(found.vos) + len(faults) == (0 if is_blank else 1)
+
+
+def test_line_in_another_encoding_spares_the_others(tmp_path):
+    (tmp_path / "map").write_bytes(CLEAN.encode() + '"/CN=Søren" sm\r\n'.encode("cp1252"))
+    found = mapfile.read_mapfile(tmp_path / "map", [])
+    assert list(found.subjects) == ["/O=Grid/CN=José Müller", "/O=Grid/CN=Bob", "/CN=Søren"]
+
+
+def test_file_that_hangs_does_not_hang_the_run(tmp_path, completed, monkeypatch):
+    monkeypatch.setattr(files, "PATIENCE_SECONDS", 0.01)
+    os.mkfifo(tmp_path / "map")
+    (problem,) = completed("grid: {mapfile: map}").problems
+    os.close(os.open(tmp_path / "map", os.O_WRONLY))
+    assert problem.detail == f"{tmp_path}/map: no answer in 0.01 s"

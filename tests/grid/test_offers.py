@@ -2,13 +2,15 @@ import os
 import shutil
 import threading
 
+import pytest
+
 from gisfarm.config import load_settings
-from gisfarm.grid import offers
+from gisfarm.grid import files
 from gisfarm.grid.checkup import check_grid
 
 
-def write(folder, files):
-    for name, text in files.items():
+def write(folder, texts):
+    for name, text in texts.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
 
@@ -45,11 +47,19 @@ def test_missing_paths_cost_only_themselves(completed):
 
 def test_hung_file_system_does_not_hang_the_run(completed, monkeypatch):
     release = threading.Event()
-    monkeypatch.setattr(offers, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(files, "PATIENCE_SECONDS", 0.01)
     monkeypatch.setattr("psutil.disk_usage", lambda path: release.wait())
     (problem,) = completed("grid: {scratch: .}").problems
     release.set()
     assert "no answer in 0.01 s" in problem.detail
+
+
+def test_tag_in_another_encoding_spares_the_others(completed, tmp_path):
+    (tmp_path / "tags").write_bytes("blå\n".encode() + "grøn\n".encode("cp1252"))
+    assert completed("grid: {tag_files: tags}").queues[0].application_environments == (
+        "blå",
+        "grøn",
+    )
 
 
 def test_tag_files(completed, tmp_path):
@@ -70,6 +80,20 @@ def test_tag_files(completed, tmp_path):
         "link.list: is a link",
         "pipe.list: is not a regular file",
     ]
+
+
+def test_configured_tag_file_may_be_a_link_of_the_admin_alone(completed, tmp_path, monkeypatch):
+    write(tmp_path, {"secret": "TAG"})
+    (tmp_path / "link").symlink_to("secret")
+    (tmp_path / "loop").symlink_to("loop")
+    farm = completed("grid: {tag_files: [link, loop]}")
+    assert farm.queues[0].application_environments == ("TAG",)
+    assert [problem.detail for problem in farm.problems] == [f"{tmp_path}/loop: is a loop of links"]
+    os.lchown(tmp_path / "link", os.getuid() or 65534, -1)
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    farm = completed("grid: {tag_files: link}")
+    assert farm.queues[0].application_environments == ()
+    assert farm.problems[0].detail == f"{tmp_path}/link: is a link of another user"
 
 
 def test_module_trees(completed, tmp_path):
@@ -105,3 +129,19 @@ def test_doctor_names_each_fault(configure, tmp_path, state_dir):
     assert all(part in warning for part, warning in zip(expected, warnings))
     assert findings[-1].level == "ok"
     assert not state_dir.exists()
+
+
+@pytest.mark.parametrize(
+    ("config", "line", "warns"),
+    [
+        ("", "", False),
+        ("schemas: glue2", "", True),
+        ("schemas: glue1\ngrid: {mapfile: map}", "/CN=A a", True),
+        ("schemas: glue2\ngrid: {mapfile: map}", "/atlas .atlas", False),
+        ("schemas: glue2\ngrid: {vos: {atlas: {users: a}}}", "", False),
+    ],
+)
+def test_doctor_warns_where_glue_clients_find_nothing(configure, tmp_path, config, line, warns):
+    write(tmp_path, {"map": line})
+    findings = check_grid(load_settings(configure(config)))
+    assert any("name no VO" in finding.message for finding in findings) == warns

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Optional
 from gisfarm.config.grid import GatewaySettings
 from gisfarm.errors import InputError
 from gisfarm.grid.cache import Cache
-from gisfarm.grid.files import check_regular, open_regular
+from gisfarm.grid.files import cause_of, check_regular, open_regular, text_of
 from gisfarm.model import Job
 from gisfarm.textfiles import decode
 
@@ -96,10 +96,8 @@ class Source:
             yield
         except FileNotFoundError:
             pass
-        except OSError as error:
-            self.faults.append(f"{path}: {error.strerror}")
-        except InputError as error:
-            self.faults.append(f"{path}: {error}")
+        except (OSError, InputError) as error:
+            self.faults.append(f"{path}: {cause_of(error)}")
 
     def walk(self, folder: str, depth: int = 0) -> Iterator[os.DirEntry[str]]:
         """What a folder holds, with `depth` levels of its real subfolders in their place."""
@@ -112,13 +110,16 @@ class Source:
             else:
                 yield entry
 
-    def inspect(self, path: str, *, users_own: bool = False) -> os.stat_result:
-        """Refuse a file that is not regular or, unless jobs' users own them, not the gateway's."""
+    def inspect(self, path: str, also_of: str | None = None) -> os.stat_result:
+        """Refuse a file that is not regular, or is neither the gateway's nor that user's."""
         status = os.lstat(path)
         check_regular(status)
-        if not users_own and status.st_uid not in self.trusted_uids:
-            raise InputError(f"belongs to {self.user_name(str(status.st_uid))}, not to the gateway")
+        if (owner := self._foreign_owner(status)) not in (None, also_of):
+            raise InputError(f"belongs to {owner}, not to the gateway")
         return status
+
+    def _foreign_owner(self, status: os.stat_result) -> str | None:
+        return None if status.st_uid in self.trusted_uids else self.user_name(str(status.st_uid))
 
     def records_in(
         self, path: str, parse: Callable[[str, int], list[Record]], *, users_own: bool = False
@@ -129,17 +130,15 @@ class Source:
         """
 
         def parse_whole(data: bytes) -> list[list[Any]]:
-            if len(data) > MAX_RECORD_BYTES:
-                raise InputError(f"larger than the limit of {MAX_RECORD_BYTES:,} bytes")
-            return [list(record) for record in parse(decode(data), int(status.st_mtime))]
+            text = text_of(data, MAX_RECORD_BYTES)
+            return [list(record) for record in parse(text, int(status.st_mtime))]
 
         with self.noting_faults(path):
-            status = self.inspect(path, users_own=users_own)
-            owner = None
-            if status.st_uid not in self.trusted_uids:
-                owner = self.user_name(str(status.st_uid))
-                if owner not in self._job_users:
-                    return []
+            status = os.lstat(path) if users_own else self.inspect(path)
+            owner = self._foreign_owner(status)
+            if owner and owner not in self._job_users:
+                return []
+            check_regular(status)
             rows = self._read(path, status, MAX_RECORD_BYTES + 1, parse_whole)
             return [Record(row[0], row[1], owner or row[2], *row[3:]) for row in rows]
         return []
@@ -148,9 +147,7 @@ class Source:
         """A description that has a file of its own, which the gateway or `user` must own."""
         if self._description_bytes:
             with self.noting_faults(path):
-                status = self.inspect(path, users_own=True)
-                if self.user_name(str(status.st_uid)) != user:
-                    self.inspect(path)
+                status = self.inspect(path, also_of=user)
                 text: str | None = self._read(path, status, MAX_RECORD_BYTES, self._description)
                 return text
         return None
