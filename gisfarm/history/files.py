@@ -14,7 +14,12 @@ from typing import Callable, NamedTuple, Optional
 
 from gisfarm.errors import InputError
 from gisfarm.history import lines
-from gisfarm.history.clustercockpit.reading import MAX_DOCUMENT_BYTES, documents_in, read_document
+from gisfarm.history.clustercockpit.reading import (
+    MAX_DOCUMENT_BYTES,
+    documents_in,
+    is_own_json,
+    read_document,
+)
 from gisfarm.history.formats.ccjl import CcjlReader
 from gisfarm.history.formats.lsb_acct import LsbAcctReader
 from gisfarm.history.formats.pbs_log import PbsLogReader
@@ -112,6 +117,11 @@ class Finder(NamedTuple):
             raise InputError(f"{name}: larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes")
         try:
             for line, document in documents_in(decode(data)):
+                if is_own_json(document):
+                    raise InputError(
+                        f"{name}: gisfarm's JSON export cannot be imported; "
+                        "use the format ccjl or clustercockpit, or copy the history's file"
+                    )
                 try:
                     yield from read_document(document, self.origin)
                 except (ValueError, RecursionError) as error:

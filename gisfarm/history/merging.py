@@ -5,6 +5,7 @@ The result depends on the set of statements alone, so neither order nor repetiti
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -67,12 +68,12 @@ def _exact_submit_time(one: JobRecord, stated: int, exact_times: set[int | None]
     return next((time for time in range(stated, stated + 60) if time in exact_times), stated)
 
 
-def _precedence(one: JobRecord) -> tuple[int, int, int, int, str]:
+def _precedence(one: JobRecord) -> tuple[int, int, int, float, str]:
     """Within a source: the last run, the longest, the first notice of its end, then any order."""
     return (
         SOURCES.index(one.source),
         -(one.start_time or 0),
         -(one.wall_seconds or 0),
-        one.end_time or 0,
+        one.end_time or math.inf,
         repr(one),
     )

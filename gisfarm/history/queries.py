@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Optional
 
 from gisfarm.history.record import JobRecord
 from gisfarm.history.rows import RECORD_COLUMNS, from_columns, load_json
-from gisfarm.history.store import History
+from gisfarm.history.store import DEMO, History
 from gisfarm.model import Node
 
 Order = Literal["stored", "submitted", "ended"]
@@ -124,8 +124,9 @@ def import_mark(history: History) -> int:
 
 
 def published_clusters(history: History) -> dict[str, str]:
-    """The type of batch system of each cluster that `publish` has seen."""
-    return dict(history.connection.execute("SELECT name, lrms_type FROM clusters ORDER BY name"))
+    """The type of batch system of each real cluster that `publish` has seen."""
+    query = "SELECT name, lrms_type FROM clusters WHERE lrms_type != ? ORDER BY name"
+    return dict(history.connection.execute(query, (DEMO,)))
 
 
 def known_nodes(history: History, cluster: str) -> list[Node]:

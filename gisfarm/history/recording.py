@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from gisfarm.config.settings import Settings
+from gisfarm.history.queries import published_clusters
 from gisfarm.history.record import JobRecord, Source
-from gisfarm.history.store import open_history
+from gisfarm.history.retention import apply_retention
+from gisfarm.history.store import DEMO, History, open_history
 from gisfarm.model import FinishedJob, GridIdentity, Job, Snapshot
 from gisfarm.model.changes import JobChanges
 
 _NO_GRID = GridIdentity()
+# The site in gisfarm/demo/gisfarm.yaml.
+_DEMO_SITE = "DEMO-RECORDING"
+_END_COLUMNS = ", ".join(("local_id", "submit_time", *FinishedJob._fields[1:]))
 
 
 def record_ended_jobs(settings: Settings, snapshot: Snapshot, changes: JobChanges) -> None:
@@ -20,14 +25,22 @@ def record_ended_jobs(settings: Settings, snapshot: Snapshot, changes: JobChange
         return
     now = snapshot.collected_at or int(time.time())
     with open_history(settings, create=True) as history:
-        history.add(ended_jobs(snapshot, changes, now))
-        history.note_cluster(snapshot.cluster, snapshot.farm.lrms_type, snapshot.farm.nodes)
-        if settings.history.retention:
-            history.drop_before(now - settings.history.retention)
+        if snapshot.site != _DEMO_SITE:
+            history.drop_demo()
+            history.note_cluster(snapshot.cluster, snapshot.farm.lrms_type, snapshot.farm.nodes)
+        elif published_clusters(history):
+            return
+        else:
+            history.note_cluster(snapshot.cluster, DEMO, snapshot.farm.nodes)
+        history.drop_vanished(snapshot.cluster, changes.added)
+        history.add(ended_jobs(snapshot, changes, now, _recorded_ends(history, snapshot)))
+        apply_retention(history, settings.history.retention, now)
 
 
-def ended_jobs(snapshot: Snapshot, changes: JobChanges, now: int) -> list[JobRecord]:
-    """The jobs that the batch system reports as finished, and those that just went."""
+def ended_jobs(
+    snapshot: Snapshot, changes: JobChanges, now: int, recorded: Container[object] = ()
+) -> list[JobRecord]:
+    """The jobs that just went, and those reported as finished, less the ends `recorded` before."""
     if snapshot.failure or not snapshot.farm.sees_all_jobs:
         return []
     cluster, lrms_type = snapshot.cluster, snapshot.farm.lrms_type
@@ -39,12 +52,24 @@ def ended_jobs(snapshot: Snapshot, changes: JobChanges, now: int) -> list[JobRec
         last_seen = gone.get(job.local_id)
         if last_seen and _is_same_job(last_seen, job, lrms_type):
             explained.add(job.local_id)
-            finished = _with_last_sight(finished, last_seen)
-        records.append(_record(cluster, "batch", finished))
+            records.append(_record(cluster, "batch", _with_last_sight(finished, last_seen)))
+        elif (job.local_id, job.submit_time, *finished[1:]) not in recorded:
+            records.append(_record(cluster, "batch", finished))
     for job in gone.values():
         if job.local_id not in explained:
             records.append(_record(cluster, "vanished", _vanished(job, now)))
     return records
+
+
+def _recorded_ends(history: History, snapshot: Snapshot) -> set[object]:
+    """Runs overlap, so most of the finished jobs in a snapshot have been recorded already."""
+    if not (times := [one.end_time for one in snapshot.farm.finished_jobs if one.end_time]):
+        return set()
+    query = (
+        f"SELECT {_END_COLUMNS} FROM jobs INDEXED BY jobs_by_time"
+        " WHERE latest_time BETWEEN ? AND ? AND cluster = ? AND source = 'batch'"
+    )
+    return set(history.connection.execute(query, (min(times), max(times), snapshot.cluster)))
 
 
 def _gone(changes: JobChanges, lrms_type: str) -> Iterator[Job]:

@@ -15,10 +15,12 @@ from gisfarm.history import rows
 from gisfarm.history.database import connect, database_errors, transaction
 from gisfarm.history.merging import group_by_job, merge
 from gisfarm.history.record import JobRecord
-from gisfarm.model import Node
+from gisfarm.model import Job, Node
 
 _IDS_PER_QUERY = 500
 _DROPS_PER_TRANSACTION = 10_000
+# Stands in for the type of batch system of a cluster that only the bundled recording has shown.
+DEMO = "demo"
 
 
 class Added(NamedTuple):
@@ -68,6 +70,26 @@ class History:
                 self.connection.execute(
                     f"DELETE FROM jobs WHERE id IN ({old})", (instant, _DROPS_PER_TRANSACTION)
                 )
+
+    def drop_vanished(self, cluster: str, alive: Sequence[Job]) -> None:
+        """Take back the records that said of these jobs no more than that they had gone."""
+        if alive:
+            with transaction(self.connection):
+                self.connection.executemany(
+                    "DELETE FROM jobs WHERE local_id = ? AND cluster = ? AND submit_time IS ?"
+                    " AND source = 'vanished'",
+                    ((job.local_id, cluster, job.submit_time) for job in alive),
+                )
+
+    def drop_demo(self) -> None:
+        """Forget what the bundled recording has left."""
+        demo = f"SELECT name FROM clusters WHERE lrms_type = '{DEMO}'"
+        if self.connection.execute(demo).fetchall():
+            with transaction(self.connection):
+                self.connection.execute(
+                    f"DELETE FROM jobs WHERE source = 'batch' AND cluster IN ({demo})"
+                )
+                self.connection.execute(f"DELETE FROM clusters WHERE name IN ({demo})")
 
     def note_cluster(self, name: str, lrms_type: str, nodes: Iterable[Node]) -> None:
         """Remember a published cluster. Nodes that have left stay, since old jobs name them."""

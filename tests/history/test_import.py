@@ -181,3 +181,18 @@ def test_a_history_of_format_1_opens(state_dir):
     assert export("ccjl", "--cluster", "sharcnet.redfin") == CCJL.read_text()
     gisfarm("history", "import", CCJL, RECORDINGS / "torque/accounting.log")
     assert stored() == before
+
+
+def test_a_line_written_while_a_job_ran_gives_way_to_its_last(tmp_path):
+    running = "job_id:1|submit_time:5|start_time:6|state:running|end_time:<NULL>"
+    done = "job_id:1|submit_time:5|start_time:6|state:done|end_time:9"
+    (tmp_path / "log").write_text(f"{running}\n{done}\n")
+    store(*read_clean(tmp_path / "log"))
+    assert export("ccjl") == f"{done}\n"
+
+
+def test_the_json_export_is_not_mistaken_for_clustercockpit(tmp_path):
+    store(JobRecord("lab", "1", "batch", 10, 20, 30, "failed"))
+    (tmp_path / "jobs.json").write_text(export("json"))
+    jobs, (complaint,) = read(tmp_path / "jobs.json")
+    assert (jobs, "JSON export cannot be imported" in complaint) == ([], True)

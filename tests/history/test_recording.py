@@ -1,18 +1,23 @@
+import time
 from dataclasses import replace
 
 import pytest
 
 from gisfarm.config import load_settings
+from gisfarm.demo import RECORDING
 from gisfarm.errors import StateError
 from gisfarm.history.checkup import check_history
+from gisfarm.history.queries import all_jobs, published_clusters
 from gisfarm.history.record import JobRecord
 from gisfarm.history.recording import record_ended_jobs
-from gisfarm.history.store import history_path
+from gisfarm.history.store import History, history_path, open_history
 from gisfarm.model import FinishedJob, GridIdentity, Problem
 from gisfarm.model.changes import JobChanges
-from tests.history.helpers import has, store, stored
+from tests.history.helpers import export, has, read_clean, store, stored
+from tests.support.command import gisfarm
 from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
 
+DAY = 86400
 RUNNING = sample_job("5", "running", cpus=2, start_time=NOON - 500, wall_seconds=400, hosts=("n1",))
 DONE = FinishedJob(RUNNING._replace(wall_seconds=450), "completed", NOON - 50, 0)
 REMOVED = JobChanges(removed=[RUNNING])
@@ -91,11 +96,92 @@ def test_an_earlier_run_does_not_explain_a_later_one():
     assert {job.outcome for job in record(finished=[earlier])} == {"preempted", "unknown"}
 
 
+def test_a_vanished_job_that_is_seen_again_has_no_record_until_it_ends():
+    record()
+    assert record(JobChanges(added=[RUNNING]), now=NOON + 60) == []
+    (job,) = record(now=NOON + 120)
+    assert job.end_time == NOON + 120
+
+
+def test_neither_a_reused_id_nor_a_requeue_takes_a_record_back():
+    before = record()
+    assert record(JobChanges(added=[RUNNING._replace(submit_time=NOON + 1)])) == before
+    before = record(finished=[DONE])
+    assert record(JobChanges(added=[RUNNING])) == before
+
+
+def test_an_end_that_is_reported_again_is_merged_only_if_it_says_more(monkeypatch):
+    record(finished=[DONE])
+    measured = DONE._replace(cpu_seconds=7)
+    assert record(JobChanges(), [measured])[0].cpu_seconds == 7
+    offered = []
+    monkeypatch.setattr(History, "add", lambda _, records: offered.extend(records))
+    record(JobChanges(), [measured])
+    assert offered == []
+
+
+@pytest.mark.parametrize("wall_seconds", [0, 400])
+def test_a_vanished_job_stays_a_guess_through_an_archive(tmp_path, wall_seconds):
+    record(JobChanges(removed=[RUNNING._replace(wall_seconds=wall_seconds)]))
+    export("clustercockpit", "-o", tmp_path / "archive")
+    store(*read_clean(tmp_path / "archive"))
+    (job,) = stored()
+    has(job, source="vanished", outcome="unknown", end_time=NOON, wall_seconds=wall_seconds)
+    store(JobRecord("lab", "5", "events", RUNNING.submit_time, RUNNING.start_time, NOON - 50))
+    (job,) = stored()
+    has(job, source="events", end_time=NOON - 50, run_seconds=450)
+
+
+def kept_at(*instants):
+    """The ids in the history after a run at each of these times."""
+    for now in instants:
+        jobs = record(JobChanges(), now=now)
+    return [job.local_id for job in jobs]
+
+
+def store_of_ages(*ages, now=NOON):
+    store(*(JobRecord("lab", str(age), "ccjl", end_time=now - age) for age in ages))
+
+
 def test_nothing_is_dropped_unless_retention_is_set(configure):
-    store(*(JobRecord("lab", str(age), "ccjl", end_time=NOON - age) for age in (86400, 86401)))
-    assert len(record(JobChanges())) == 2
-    configure("history: {retention: 1d}")
-    assert [job.local_id for job in record(JobChanges())] == ["86400"]
+    store_of_ages(30 * DAY, 30 * DAY + 1)
+    assert len(kept_at(NOON - DAY - 1, NOON)) == 2
+    configure("history: {retention: 30d}")
+    assert kept_at(NOON) == [str(30 * DAY)]
+
+
+@pytest.mark.parametrize("runs_before", [0, 1])
+def test_a_clock_that_leaps_drops_only_what_was_old_anyway(configure, runs_before):
+    configure("history: {retention: 30d}")
+    now = int(time.time())
+    store_of_ages(27 * DAY, 31 * DAY, now=now)
+    wrong = now + 3650 * DAY
+    assert kept_at(*[now] * runs_before, wrong, wrong + 60, wrong + DAY) == [str(27 * DAY)]
+    assert kept_at(now + 60, wrong + 2 * DAY, now + 120) == [str(27 * DAY)]
+
+
+def test_retention_follows_runs_that_are_far_apart(configure):
+    configure("history: {retention: 30d}")
+    store_of_ages(0, 20 * DAY)
+    assert kept_at(NOON, NOON + 14 * DAY, NOON + 28 * DAY) == ["0"]
+
+
+def publish_demo():
+    config = RECORDING.parent / "gisfarm.yaml"
+    gisfarm("-c", config, "publish", "--replay", RECORDING)
+
+
+def test_the_demo_is_no_default_cluster_and_goes_when_a_farm_is_published(directory):
+    def clusters():
+        with open_history(load_settings(None)) as history:
+            return published_clusters(history), {job.cluster for job in all_jobs(history)}
+
+    publish_demo()
+    assert clusters() == ({}, {"demo"})
+    record()
+    assert clusters() == ({"lab": "slurm"}, {"lab"})
+    publish_demo()
+    assert clusters() == ({"lab": "slurm"}, {"lab"})
 
 
 def test_a_damaged_history_fails_the_hook_and_the_checkup():

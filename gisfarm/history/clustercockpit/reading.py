@@ -42,6 +42,11 @@ def documents_in(text: str) -> Iterator[tuple[int, object]]:
         line += text.count("\n", gap.end(), position)
 
 
+def is_own_json(document: object) -> bool:
+    """A job of `export --format json` would pass for one of the first archives, and be misread."""
+    return isinstance(document, dict) and document.keys() >= {"wait_seconds", "grid_job_id"}
+
+
 def read_document(document: object, origin: Origin) -> tuple[JobRecord, ...]:
     """The job of a document, unless it is still running. Raises ValueError."""
     if not isinstance(document, dict):
@@ -55,17 +60,18 @@ def read_document(document: object, origin: Origin) -> tuple[JobRecord, ...]:
     if state in _NOT_ENDED:
         return ()
     start, duration = fields.count("startTime") or 0, fields.count("duration")
-    if notes.text("durationRoundedUp"):
-        duration = 0
     end = fields.count("stopTime") or (None if duration is None else start + duration)
+    if notes.text("durationRoundedUp"):
+        duration, end = 0, start if end == start + 1 else end
     threads_by_host = _threads_by_host(fields)
     record = JobRecord(
         origin.named(notes.text("localCluster") or fields.text("cluster") or ""),
         notes.text("localJobId") or fields.text("jobId") or "",
-        "clustercockpit",
+        # A guess at a job's end stays a guess.
+        "vanished" if notes.text("endTimeNote") else "clustercockpit",
         fields.count("submitTime") or None,
         start,
-        start if duration == 0 else end,
+        end,
         _OUTCOMES.get(state, "unknown"),
         queue=fields.text("partition"),
         user=None if notes.text("userUnknown") else fields.text("user"),
