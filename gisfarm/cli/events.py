@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gisfarm.cli.history import _checked, _counted, _printable, _warn
+from gisfarm.cli._listing import shown
+from gisfarm.cli._words import checked, counted, named_clusters, warn
 from gisfarm.config import load_settings
 from gisfarm.config.events import parse_broker, parse_topic_filter
 from gisfarm.config.values import parse_name, parse_zone
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     listen.set_defaults(action=_listen)
     listen.add_argument(
         "--broker",
-        type=_checked(parse_broker),
+        type=checked(parse_broker),
         metavar="URL",
         help="mqtt://HOST:PORT or mqtts://HOST:PORT (default: events.broker)",
     )
@@ -47,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--topic",
         dest="topics",
         action="append",
-        type=_checked(parse_topic_filter),
+        type=checked(parse_topic_filter),
         metavar="FILTER",
         help="what to subscribe to; may be repeated (default: events.topics)",
     )
@@ -55,12 +56,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for action in (read, listen):
         action.add_argument(
             "--cluster",
-            type=_checked(parse_name),
+            type=checked(parse_name),
             help="the cluster that the jobs ran on (default: the one in the topic)",
         )
         action.add_argument(
             "--timezone",
-            type=_checked(parse_zone),
+            type=checked(parse_zone),
             metavar="ZONE",
             help="the zone of the events' times (default: events.timezone)",
         )
@@ -78,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
     manager = JobManager(
         replace(settings, events=events), cluster=args.cluster, timezone=args.timezone
     )
-    manager.on_fail = lambda job: _warn(
+    manager.on_fail = lambda job: warn(
         f"job {job.local_id} of {job.cluster} timed out: {job.reason}"
     )
     log = logging.getLogger("gisfarm.events")
@@ -90,34 +91,32 @@ def run(args: argparse.Namespace) -> int:
 
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _warn(record.getMessage())
+        warn(record.getMessage())
 
 
 def _read(args: argparse.Namespace, manager: JobManager) -> int:
     tally = manager.read(*args.files)
-    print(_printable(_describe(tally)))
+    print(shown(_describe(tally)))
     if tally.problems:
-        _warn(f"not everything was read: {_counted(tally.problems, 'problem')}")
+        warn(f"not everything was read: {counted(tally.problems, 'problem')}")
     return EXIT_FAILED if tally.problems else EXIT_OK
 
 
 def _describe(tally: Tally) -> str:
     if not tally.events:
         return "Found no job events."
-    names = sorted(tally.clusters)
-    clusters = ", ".join(names) if len(names) <= 5 else _counted(len(names), "cluster")
     repeated = f" ({tally.repeated:,} repeated)" if tally.repeated else ""
     others = {"timed out": tally.failed, "waiting for more events": tally.waiting}
     return (
-        f"Read {_counted(tally.events, 'event')} of {clusters}{repeated}: "
-        f"{_counted(tally.stored)} stored"
+        f"Read {counted(tally.events, 'event')} of {named_clusters(tally.clusters)}{repeated}: "
+        f"{counted(tally.stored)} stored"
         f"{''.join(f', {number:,} {what}' for what, number in others.items() if number)}."
     )
 
 
 def _listen(args: argparse.Namespace, manager: JobManager) -> int:
     manager.on_store = lambda job: print(
-        _printable(f"Stored job {job.local_id} of {job.cluster}."), flush=True
+        shown(f"Stored job {job.local_id} of {job.cluster}."), flush=True
     )
     signal.signal(signal.SIGTERM, lambda *_: manager.stop())
     manager.listen()

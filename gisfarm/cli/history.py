@@ -5,15 +5,16 @@ from __future__ import annotations
 import argparse
 import gc
 import json
-import sys
 import time
 from dataclasses import replace
 from datetime import datetime
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Callable, TypeVar
+from typing import TYPE_CHECKING
 
+from gisfarm.cli._listing import shown
 from gisfarm.cli._progress import progress
+from gisfarm.cli._words import checked, counted, named_clusters, warn
 from gisfarm.config import load_settings
 from gisfarm.config.settings import Settings
 from gisfarm.config.values import parse_duration, parse_name
@@ -26,8 +27,6 @@ from gisfarm.model.windows import time_zone
 
 if TYPE_CHECKING:
     from gisfarm.history.importing import ImportTally
-
-_Value = TypeVar("_Value")
 
 FORMATS = ("ccjl", "clustercockpit", "json", "csv", "swf")
 _MAX_COMPLAINTS = 1000
@@ -44,8 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = action("import", _import, "merge logs and archives into the history").add_argument
     add("files", nargs="+", type=Path, metavar="FILE", help="a file, a folder, or - for stdin")
-    add("--cluster", type=_checked(parse_name), help="the cluster that the jobs ran on")
-    add("--timezone", type=_checked(time_zone), metavar="ZONE", help="the zone of sacct's times")
+    add("--cluster", type=checked(parse_name), help="the cluster that the jobs ran on")
+    add("--timezone", type=checked(time_zone), metavar="ZONE", help="the zone of sacct's times")
 
     export = action("export", _export, "write finished jobs in another tool's format")
     add = export.add_argument
@@ -80,31 +79,21 @@ def run(args: argparse.Namespace) -> int:
 def _add_selection(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("which jobs").add_argument
     for name in ("cluster", "queue", "user"):
-        add(f"--{name}", type=_checked(parse_name), help=f"only those of this {name}")
+        add(f"--{name}", type=checked(parse_name), help=f"only those of this {name}")
     add("--state", type=str.lower, choices=OUTCOMES, help="only those that ended in this way")
     add(
         "--since",
-        type=_checked(_instant),
+        type=checked(_instant),
         metavar="TIME",
         help="only those that ended at or after 2026-03-01, 2026-03-01T08:00 or 7d (ago)",
     )
-    add("--until", type=_checked(_instant), metavar="TIME", help="only those that ended before")
+    add("--until", type=checked(_instant), metavar="TIME", help="only those that ended before")
 
 
 def _selection(args: argparse.Namespace) -> queries.Selection:
     return queries.Selection(
         args.cluster, args.queue, args.user, args.state, since=args.since, until=args.until
     )
-
-
-def _checked(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
-    def check(text: str) -> _Value:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return check
 
 
 def _instant(text: str) -> int:
@@ -118,18 +107,6 @@ def _instant(text: str) -> int:
     raise ValueError("expected a time such as 2026-03-01 or 2026-03-01T08:00, or an age such as 7d")
 
 
-def _warn(message: str) -> None:
-    print(f"gisfarm: {_printable(message)}", file=sys.stderr)
-
-
-def _printable(text: str) -> str:
-    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
-
-
-def _counted(number: int, noun: str = "job") -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _import(args: argparse.Namespace, settings: Settings) -> int:
     from gisfarm.history.files import Finder
     from gisfarm.history.importing import import_jobs
@@ -141,7 +118,7 @@ def _import(args: argparse.Namespace, settings: Settings) -> int:
         nonlocal complaints
         complaints += 1
         if complaints <= _MAX_COMPLAINTS:
-            _warn(message)
+            warn(message)
 
     # The collector would otherwise scan each batch of jobs again and again as it fills.
     gc.set_threshold(100_000)
@@ -152,19 +129,19 @@ def _import(args: argparse.Namespace, settings: Settings) -> int:
             settings,
             queries.published_clusters(history),
             ask,
-            cache(_warn),
+            cache(warn),
             args.cluster,
             args.timezone,
         )
         finder = Finder(origin, complain, report)
         jobs = (job for path in args.files for job in finder.jobs_in(path))
         tally = import_jobs(history, jobs, int(time.time()) - retention if retention else 0)
-    print(_printable(_describe_import(tally)))
+    print(shown(_describe_import(tally)))
     if complaints:
-        shown = (
+        limit = (
             f" (the first {_MAX_COMPLAINTS:,} are shown)" if complaints > _MAX_COMPLAINTS else ""
         )
-        _warn(f"not everything was imported: {_counted(complaints, 'problem')}{shown}")
+        warn(f"not everything was imported: {counted(complaints, 'problem')}{limit}")
     return EXIT_FAILED if complaints else EXIT_OK
 
 
@@ -183,8 +160,6 @@ def _ask_cluster_name(settings: Settings, lrms_type: str) -> str | None:
 def _describe_import(tally: ImportTally) -> str:
     if not (read := sum(tally.read_by_cluster.values())):
         return "Found no finished jobs."
-    names = sorted(tally.read_by_cluster)
-    clusters = ", ".join(names) if len(names) <= 5 else _counted(len(names), "cluster")
     parts = {
         "new": tally.new,
         "merged into known jobs": tally.changed,
@@ -192,7 +167,7 @@ def _describe_import(tally: ImportTally) -> str:
         "older than history.retention": tally.too_old,
     }
     counts = ", ".join(f"{number:,} {what}" for what, number in parts.items() if number > 0)
-    return f"Read {_counted(read)} of {clusters}: {counts}."
+    return f"Read {counted(read)} of {named_clusters(tally.read_by_cluster)}: {counts}."
 
 
 def _export(args: argparse.Namespace, settings: Settings) -> int:
@@ -210,7 +185,7 @@ def _export(args: argparse.Namespace, settings: Settings) -> int:
             elif args.format == "swf":
                 jobs = queries.all_jobs(history, selection, "submitted")
                 if left_out := swf.write_swf(jobs, output, summary.queue_names(history, selection)):
-                    _warn(f"left out {_counted(left_out)}: submit time not known")
+                    warn(f"left out {counted(left_out)}: submit time not known")
             else:
                 write = tables.write_json if args.format == "json" else tables.write_csv
                 write(queries.all_jobs(history, selection, "ended"), output)
@@ -229,10 +204,10 @@ def _export_archive(args: argparse.Namespace, settings: Settings, history: Histo
             history, jobs, measured, args.output, placeholders=not args.omit_unmeasured
         )
     for reason, number in sorted(tally.left_out.items()):
-        _warn(f"left out {_counted(number)} that the format cannot hold: {reason}")
+        warn(f"left out {counted(number)} that the format cannot hold: {reason}")
     if tally.rounded_up:
-        _warn(f"gave {_counted(tally.rounded_up)} of duration 0 the format's least, 1 second")
-    print(_printable(f"Wrote {_counted(tally.written)} to {args.output}."))
+        warn(f"gave {counted(tally.rounded_up)} of duration 0 the format's least, 1 second")
+    print(shown(f"Wrote {counted(tally.written)} to {args.output}."))
     return EXIT_OK
 
 
@@ -261,7 +236,7 @@ def _print_groups(by: str, groups: list[summary.Group]) -> None:
     rows = [(by.replace("_", " ").capitalize(), "Jobs", "Core-hours", "Mean wait", "Longest wait")]
     rows += [
         (
-            _printable(group.name or "-"),
+            shown(group.name),
             f"{group.jobs:,}",
             "-" if group.core_hours is None else f"{group.core_hours:,.2f}",
             _clock(group.mean_wait_seconds),

@@ -163,6 +163,13 @@ def test_summary(by, groups):
     assert [list(group.values()) for group in printed] == groups
 
 
+def test_names_that_the_locale_lacks_are_spelled_out(tmp_path):
+    env = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    (tmp_path / "log").write_text("job_id:1|end_time:9|resource_id:zoë\n", encoding="utf-8")
+    assert r"zo\xeb" in gisfarm("history", "import", tmp_path / "log", env=env).stdout
+    assert r"zo\xeb" in gisfarm("history", "summary", "--by", "cluster", env=env).stdout
+
+
 def test_the_summary_table_shows_control_characters_as_text():
     store(JOB._replace(queue="\x1b[2Jq"))
     assert gisfarm("history", "summary").stdout.splitlines() == [
