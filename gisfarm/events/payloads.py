@@ -12,12 +12,13 @@ from gisfarm.textfiles import decode
 MAX_PAYLOAD_SIZE = 4_000_000
 
 _WORDS = {"None": "null", "True": "true", "False": "false"}
+# A comma goes if nothing follows it, or only the dots that shorten the format's own example.
 # An unclosed text is a token too, or each quote in it would start another search for its end.
 _PYTHON_TOKEN = re.compile(
     r"""(?P<prefix>[ub]?)(?P<quote>['"])(?P<text>(?:\\.|(?!(?P=quote))[^\\])*)(?P<end>(?P=quote)?)
       | (?P<word>None|True|False)
       | (?<=\d)L
-      | ,(?=\s*[]}])""",
+      | ,(?:\s*\.\.\.)?(?=\s*[]}])""",
     re.VERBOSE | re.DOTALL,
 )
 

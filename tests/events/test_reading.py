@@ -74,6 +74,11 @@ def test_python_quoting_and_json_mean_the_same(payload):
     assert decode_payload(repr(payload)) == payload
 
 
+def test_a_list_that_is_shortened_as_in_the_formats_example():
+    text = '{"variable\\_list ": {"A": "b, ...}",\n ...\n}, "c": 1}'
+    assert decode_payload(text) == {"variable_list ": {"A": "b, ...}"}, "c": 1}
+
+
 def test_python_2():
     text = r"{'a': 'caf\xc3\xa9', u'b': u'caf\xe9', 'c': 5L, 'd': None, 'e': 'None 5L'}"
     assert decode_payload(text) == {"a": "café", "b": "café", "c": 5, "d": None, "e": "None 5L"}
