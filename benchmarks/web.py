@@ -5,6 +5,7 @@ many, all of the last month and half of them of that queue, and 100,000 jobs hav
 Personal data is shown, which is the slower case. Each page is fetched from `gisfarm serve` over
 HTTP three times, the very first included, and the slowest counts. Then the jobmanager is published
 anew, and the pages are fetched in turn for as long as the server takes to read all jobs again.
+The mean CPU time of the server, without slapd's, tells a slow page from a busy machine.
 """
 
 import argparse
@@ -28,6 +29,7 @@ MONTH = 30 * 86400
 QUEUES = ["long", *(f"queue{number}" for number in range(199))]
 REASONS = ("Priority", "Resources", "QOSMaxJobsPerUserLimit")
 RECORDS_AT_ONCE = 20_000
+ROUNDS = 3
 TARGET = "under 1 s"
 
 
@@ -113,13 +115,15 @@ def main():
             history.result()
         began = time.perf_counter()
         with Served() as served:
+            process = psutil.Process(served.process.pid)
             show(f"start of serve with {jobs:,} jobs", f"{time.perf_counter() - began:.1f} s")
             for path in paths(jobs):
-                slowest = max(seconds_for(served, path) for _ in range(3))
-                show(f"/{path}", f"{slowest:.2f} s", TARGET)
+                before = sum(process.cpu_times()[:4])
+                slowest = max(seconds_for(served, path) for _ in range(ROUNDS))
+                used = (sum(process.cpu_times()[:4]) - before) / ROUNDS
+                show(f"/{path}", f"{slowest:.2f} s (CPU {used:.2f} s)", TARGET)
             time_pages_during_a_reading(served, directory, jobs)
-            resident = psutil.Process(served.process.pid).memory_info().rss
-            show("resident size of serve", f"{resident / 2**20:.0f} MB")
+            show("resident size of serve", f"{process.memory_info().rss / 2**20:.0f} MB")
 
 
 if __name__ == "__main__":
