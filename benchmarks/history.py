@@ -2,12 +2,14 @@
 
 A file of a million CCJL lines (500 users, 20 queues, a year) is imported and exported by the real
 commands, and converted to JSON by Miller. Times are CPU seconds and memory is the peak resident
-size of each process. A quarter of the lines, in a history of their own, shows how time grows.
+size of each process. A tenth of the lines, in a history of their own, shows how time grows; the
+time that a command takes on no lines at all is left out of that ratio, which is therefore mere
+noise below some 300,000 lines.
 
 A steady `publish` reads a live Slurm with over 1,000 jobs, of which 50 end before each run, and
 writes to a live slapd. Runs with an empty history and with the full one take turns. So small a
-farm is the hardest case for the ratio. Last come the recording of 2,500 ended jobs and the queries
-of the dashboard, on the full history.
+farm is the hardest case for the ratio. Last come the recording of 2,500 ended jobs, offered beside
+the 5,000 of the two runs before, and the queries of the dashboard, on the full history.
 """
 
 import filecmp
@@ -36,7 +38,7 @@ from tests.support.slurm import SlurmLab
 
 DAY = 86400
 YEAR = 365 * DAY
-ROUNDS = 15
+ROUNDS = 9
 QUEUES = ["long", *(f"queue{number}" for number in range(19))]
 
 
@@ -75,17 +77,18 @@ def round_trip(folder, name, jobs):
 
 
 def show_round_trips(folder, jobs):
-    quarter, full = round_trip(folder, "quarter", jobs // 4), round_trip(folder, "full", jobs)
+    sizes = {"none": 0, "tenth": jobs // 10, "full": jobs}
+    costs = [round_trip(folder, name, size) for name, size in sizes.items()]
     convert = ("--idkvp", "--ifs", "|", "--ips", ":", "--ojson", "cat", folder / "full.ccjl")
     miller_seconds, miller_mb = cost("mlr", *convert, state=folder)
     print(
         f"{jobs:,} CCJL lines; Miller converts them in {miller_seconds:.1f} s, {miller_mb:.0f} MB"
     )
-    for what, (small, _), (seconds, megabytes) in zip(("import", "export"), quarter, full):
+    for what, (fixed, _), (small, _), (seconds, megabytes) in zip(("import", "export"), *costs):
         print(
             f"  {what}: {seconds:.1f} s, {seconds / miller_seconds:.2f} x Miller; "
             f"{megabytes:.0f} MB (target: under 200); "
-            f"{seconds / small:.2f} x a quarter of the lines (linear: 4)"
+            f"{(seconds - fixed) / (small - fixed):.1f} x a tenth of the lines (linear: 10)"
         )
     print(f"  on disk: {(folder / 'full/history.sqlite3').stat().st_size / jobs:.0f} bytes a job")
 
@@ -127,19 +130,24 @@ def in_words(seconds):
     return "{:.3f} s ({:.3f} s of CPU)".format(*seconds)
 
 
-def recording_seconds(turn):
+def finished_in(turn):
     jobs = (
         sample_job(
             str(2 * 10**7 + turn * 2500 + n), queue=QUEUES[n % 20], user=f"haz-{n % 500:03}-01"
         )
         for n in range(2500)
     )
-    finished = [
-        FinishedJob(job._replace(start_time=NOON - 500, hosts=("n1",)), "completed", NOON + turn, 0)
+    end = NOON + 60 * turn
+    return [
+        FinishedJob(job._replace(start_time=NOON - 500, hosts=("n1",)), "completed", end, 0)
         for job in jobs
     ]
+
+
+def recording_seconds(turn):
+    finished = [one for past in range(max(0, turn - 2), turn + 1) for one in finished_in(past)]
     snapshot = sample_snapshot(sample_farm(finished_jobs=tuple(finished)))
-    changes = JobChanges(removed=[one.job for one in finished])
+    changes = JobChanges(removed=[one.job for one in finished[-2500:]])
     return seconds_of(record_ended_jobs, Settings(), snapshot, changes)
 
 
