@@ -39,12 +39,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _dry_run(settings: Settings, request: Request) -> int:
-    from gisfarm.cycle.delivery import preview
+    from gisfarm.cycle.delivery import Delivery
     from gisfarm.cycle.detection import choose_jobmanagers
     from gisfarm.cycle.observing import observe
     from gisfarm.cycle.outcome import outcome_of
     from gisfarm.ldif import format_change
 
     observations = observe(settings, choose_jobmanagers(settings, request.provider, request.replay))
-    sys.stdout.writelines(map(format_change, preview(settings, request, observations)))
+    sys.stdout.writelines(map(format_change, Delivery(settings, request).preview(observations)))
     return _sources.report(outcome_of(observations))

@@ -15,6 +15,7 @@ from gisfarm.directory.installation import GLUE_REMEDY, find_glue_schemas
 from gisfarm.directory.ledger import Ledgers, Origin
 from gisfarm.directory.sync import JobSet, RefusedError, Synchronizer
 from gisfarm.directory.target import writing_target
+from gisfarm.directory.tools import find_tool
 from gisfarm.directory.writer import FullError, Writer
 from gisfarm.errors import ConfigError, DirectoryError, GisfarmError
 from gisfarm.ldif import Change
@@ -24,43 +25,20 @@ from gisfarm.schemas.tree import Tree
 from gisfarm.schemas.trees import tree_of
 
 
-def deliver(
-    settings: Settings,
-    request: Request,
-    observations: Sequence[Observation],
-    writers_lock: Sequence[int],
-) -> list[GisfarmError]:
-    """Publish each jobmanager in each schema, and return what failed."""
-    failures: list[GisfarmError] = []
-    delivery = _Delivery(settings, request, writers_lock)
-    for schema in request.schemas:
-        for seen in observations:
-            try:
-                delivery.publish(seen, schema)
-            except GisfarmError as error:
-                failures.append(_with_glue_remedy(error) if schema != "farm" else error)
-    if not (failures or request.provider or request.replay):
-        delivery.retire_forgotten_trees()
-    return failures
+class Delivery:
+    """Making one does all that needs no snapshot, so it can be made during collection."""
 
-
-def preview(
-    settings: Settings, request: Request, observations: Sequence[Observation]
-) -> Iterator[Change]:
-    """The changes that `deliver` would send for the jobmanagers that have data."""
-    delivery = _Delivery(settings, request, ())
-    for schema in request.schemas:
-        for seen in observations:
-            if seen.has_data:
-                yield from delivery.preview(seen, schema)
-
-
-class _Delivery:
-    def __init__(self, settings: Settings, request: Request, writers_lock: Sequence[int]) -> None:
+    def __init__(
+        self, settings: Settings, request: Request, writers_lock: Sequence[int] = ()
+    ) -> None:
         writer = Writer(writing_target(settings, request.url), writers_lock)
         self._settings, self._request = settings, request
         self._server = "private" if writer.target.is_private else writer.target.url
         self._renderer = Renderer(settings.templates)
+        for schema in request.schemas:
+            self._renderer.compile(schema)
+        for tool in ("ldapsearch", "ldapmodify"):
+            find_tool(tool)
         self._root_dns: list[str] = []
         self._sync = Synchronizer(
             writer,
@@ -70,7 +48,28 @@ class _Delivery:
             progress=request.progress,
         )
 
-    def publish(self, seen: Observation, schema: SchemaName) -> None:
+    def deliver(self, observations: Sequence[Observation]) -> list[GisfarmError]:
+        """Publish each jobmanager in each schema, and return what failed."""
+        failures: list[GisfarmError] = []
+        for schema in self._request.schemas:
+            for seen in observations:
+                try:
+                    self._publish(seen, schema)
+                except GisfarmError as error:
+                    failures.append(_with_glue_remedy(error) if schema != "farm" else error)
+        if observations and not (failures or self._request.provider or self._request.replay):
+            self._retire_forgotten_trees()
+        return failures
+
+    def preview(self, observations: Sequence[Observation]) -> Iterator[Change]:
+        """The changes that `deliver` would send for the jobmanagers that have data."""
+        for schema in self._request.schemas:
+            for seen in filter(lambda seen: seen.has_data, observations):
+                yield from self._sync.preview(
+                    self._tree(seen, schema), _job_set(seen), self._origin(schema)
+                )
+
+    def _publish(self, seen: Observation, schema: SchemaName) -> None:
         tree = self._tree(seen, schema)
         self._root_dns.append(tree.root.dn)
         if not seen.has_data or self._directory_knows_better(seen, schema, tree):
@@ -85,10 +84,7 @@ class _Delivery:
                 self._mark_degraded(seen, schema)
             raise
 
-    def preview(self, seen: Observation, schema: SchemaName) -> Iterator[Change]:
-        return self._sync.preview(self._tree(seen, schema), _job_set(seen), self._origin(schema))
-
-    def retire_forgotten_trees(self) -> None:
+    def _retire_forgotten_trees(self) -> None:
         """Remove what this configuration published once, as under an older name, but no more."""
         for ledger in self._sync.ledgers.others(self._server, self._root_dns):
             origin = ledger.origin

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar, get_type_hints
 from urllib.parse import quote
@@ -133,16 +133,17 @@ def _dumps(value: object) -> bytes:
 
 
 def _columns(kind: type[_Row], rows: Sequence[_Row]) -> Iterator[tuple[str, dict[str, Any]]]:
+    values = list(chain.from_iterable(rows))
     for position, name in enumerate(kind._fields):
-        column = list(map(itemgetter(position), rows))
+        column = values[position :: len(kind._fields)]
         sample = column[:: len(column) // 1000 + 1]
-        if len(set(sample)) > 0.9 * len(sample):
-            yield name, {"values": column}
-            continue
-        index_of = {value: index for index, value in enumerate(dict.fromkeys(column))}
-        if len(index_of) == 1:
+        distinct = len(set(sample))
+        if distinct == 1 and column.count(column[0]) == len(column):
             yield name, {"values": column[:1], "times": len(column)}
+        elif distinct > 0.9 * len(sample):
+            yield name, {"values": column}
         else:
+            index_of = {value: index for index, value in enumerate(dict.fromkeys(column))}
             yield name, {"values": list(index_of), "at": list(map(index_of.__getitem__, column))}
 
 

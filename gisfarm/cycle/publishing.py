@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from gisfarm.background import Background
 from gisfarm.config import Settings
@@ -13,6 +14,9 @@ from gisfarm.cycle.outcome import Outcome, outcome_of
 from gisfarm.cycle.request import Request
 from gisfarm.errors import GisfarmError, StateError
 from gisfarm.state import LockedError, locked
+
+if TYPE_CHECKING:
+    from gisfarm.cycle.delivery import Delivery
 
 # How long to wait for an ldapmodify that a killed run has left to finish its batch.
 _ORPHAN_SECONDS = 5
@@ -24,14 +28,16 @@ def publish(settings: Settings, request: Request) -> Outcome:
     observations: list[Observation] = []
     with contextlib.ExitStack() as locks:
         writers_lock = _take_locks(settings, locks, failures)
+        preparing = Background(lambda: _prepare_delivery(settings, request, writers_lock))
         with _noting(failures):
-            observations = _observe(settings, request)
-            from gisfarm.cycle.delivery import deliver
-
-            keeping = Background(lambda: _keep(settings, observations))
-            with _noting(failures):
-                failures += deliver(settings, request, observations, writers_lock)
-            failures += keeping.result()
+            jobmanagers = choose_jobmanagers(
+                settings, request.provider, request.replay, with_finished_jobs=True
+            )
+            observations = observe(settings, jobmanagers, learn=True)
+        keeping = Background(lambda: _keep(settings, observations))
+        with _noting(failures):
+            failures += preparing.result().deliver(observations)
+        failures += keeping.result()
         if settings.web.textfile:
             from gisfarm.web.textfile import write_metrics
 
@@ -39,18 +45,6 @@ def publish(settings: Settings, request: Request) -> Outcome:
             with _noting(failures):
                 write_metrics(settings, outcome.snapshots, outcome.exit_code)
     return outcome_of(observations, failures)
-
-
-def _observe(settings: Settings, request: Request) -> list[Observation]:
-    # The libraries load while the batch system answers.
-    loading = Background(_load_libraries)
-    try:
-        jobmanagers = choose_jobmanagers(
-            settings, request.provider, request.replay, with_finished_jobs=True
-        )
-        return observe(settings, jobmanagers, learn=True)
-    finally:
-        loading.result()
 
 
 def _take_locks(
@@ -71,9 +65,11 @@ def _take_locks(
     return []
 
 
-def _load_libraries() -> None:
-    import gisfarm.cycle.delivery
-    import gisfarm.history.recording  # noqa: F401
+def _prepare_delivery(settings: Settings, request: Request, writers_lock: list[int]) -> Delivery:
+    """Jinja2 and the rest are imported here, while the batch system answers."""
+    from gisfarm.cycle.delivery import Delivery
+
+    return Delivery(settings, request, writers_lock)
 
 
 def _keep(settings: Settings, observations: Sequence[Observation]) -> list[GisfarmError]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import selectors
 import shlex
@@ -22,6 +23,8 @@ _ALWAYS_REMOVED = ("LC_*", "LANG", "LANGUAGE", "COLUMNS", "LINES", "GISFARM_*")
 _REMOTE_SHELLS = {"ssh", "gsissh", "rsh"}
 _MAX_STDERR_BYTES = 64 * 1024
 _READ_BYTES = 1024 * 1024
+# Python names it only from 3.10 on.
+_F_SETPIPE_SZ = 1031
 _SECONDS_TO_DIE = 0.5
 
 
@@ -96,6 +99,9 @@ class LiveCommand(Command):
                 f"cannot be run ({error.strerror})",
                 remedy=f"put the folder of {full_argv[0]} on PATH, or in the jobmanager's 'path'",
             ) from None
+        # With room in its pipe, a command goes on printing while we parse.
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(self._process.stdout or -1, _F_SETPIPE_SZ, _READ_BYTES)
 
     def raw_chunks(self) -> Iterator[bytes]:
         stderr, printed = bytearray(), 0

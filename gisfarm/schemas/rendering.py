@@ -7,6 +7,8 @@ and escaping is left to `gisfarm.ldif`.
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import os
 import re
@@ -89,6 +91,12 @@ class Renderer:
             raise ConfigError(f"{self._file(name)}: must give one entry, not {len(entries)}")
         return entries[0]
 
+    def compile(self, folder: str) -> None:
+        """Get a folder's templates ready ahead of their use. A fault in one shows at its use."""
+        for file in (BUNDLED / folder).glob("*.j2"):
+            with contextlib.suppress(jinja2.TemplateError, ConfigError):
+                self.environment.get_template(f"{folder}/{file.name}")
+
     def checksum(self) -> str:
         """Text that changes when any template does."""
         checksum = 0
@@ -117,6 +125,8 @@ class Renderer:
     def _mark(self, value: Any) -> str:
         kind = type(value)
         # Text with a marker in it is the output of a macro or of a `set` block.
+        if kind is tuple and len(value) == 1:
+            return self._mark(value[0])
         if kind is int or (kind is str and (_needs_no_marker(value) or _MARK in value)):
             return str(value)
         if isinstance(value, jinja2.Undefined):
@@ -164,6 +174,7 @@ class Renderer:
         return tuple(map("".join, itertools.product(*choices)))
 
 
+@functools.lru_cache(maxsize=4096)
 def generalized_time(instant: int | None) -> str | None:
     return None if instant is None else time.strftime("%Y%m%d%H%M%SZ", time.gmtime(instant))
 

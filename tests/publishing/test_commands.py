@@ -14,7 +14,7 @@ from gisfarm.config import load_settings
 from gisfarm.demo import RECORDING
 from tests.support.command import GISFARM, gisfarm, wait_for
 from tests.support.directory import SiteServer
-from tests.support.published import assert_holds_the_farm, by_name, printed, stamps
+from tests.support.published import assert_holds_the_farm, by_name, comparable, printed, stamps
 
 
 def test_a_recording_is_published_like_a_live_system(directory):
@@ -165,3 +165,23 @@ def test_a_closed_pipe_is_quiet(slurm):
     ) as run:
         run.stdout.close()
         assert run.stderr.read() == b""
+
+
+def test_large_batches_reach_an_index_that_follows_the_jobs(directories, tmp_path):
+    """They are sent as transactions, which replication must pass on."""
+    site = directories("site", "site: S")
+    index = directories(
+        "index", f"directory: {{replicate: [{{site: S, url: '{site.url}', jobs: true}}]}}"
+    )
+
+    def jobs_in(server):
+        return comparable(server.search("(objectClass=farmJob)", "farmJobState", "farmCPUs"))
+
+    for step in range(4):
+        recording = grow(
+            tmp_path / str(step), jobs=1500, nodes=40, queues=2, step=step, changed=0.4
+        )
+        site.gisfarm("publish", "--replay", recording)
+        published = jobs_in(site)
+        assert len(published) == 1500
+        wait_for(lambda published=published: jobs_in(index) == published)
