@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from gisfarm.model import Farm, JobCounts, Queue, Window
@@ -17,7 +17,28 @@ _UNKNOWN_STOP = Estimate(_DAY_SECONDS, 7 * _DAY_SECONDS)
 _LONGEST_SECONDS = 365 * _DAY_SECONDS
 
 
-def judge(
+def judge_queues(
+    farm: Farm, estimators: Mapping[str, Estimator], sightings: Mapping[str, Sighting], now: int
+) -> dict[str, Estimate | None]:
+    """The estimate for each queue's name."""
+    estimates = {
+        queue.name: _judge(farm, queue, estimators[queue.name], sightings[queue.name], now)
+        for queue in farm.queues
+    }
+    destinations = [
+        estimate
+        for queue in farm.queues
+        if queue.status == "production" and farm.capacity(queue).total_cpus
+        if (estimate := estimates[queue.name])
+    ]
+    for queue in farm.queues:
+        # A queue that routes looks empty, since its jobs wait in others, and which is not known.
+        if not queue.node_names and (own := estimates[queue.name]):
+            estimates[queue.name] = Estimate(*map(max, zip(own, *destinations)))
+    return estimates
+
+
+def _judge(
     farm: Farm, queue: Queue, estimator: Estimator, sighting: Sighting, now: int
 ) -> Estimate | None:
     """None where the batch system hides its jobs, and so its backlog."""

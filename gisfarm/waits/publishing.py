@@ -10,7 +10,7 @@ from gisfarm.config.settings import Settings
 from gisfarm.errors import StateError
 from gisfarm.model import Snapshot
 from gisfarm.model.changes import JobChanges
-from gisfarm.waits.judging import judge
+from gisfarm.waits.judging import judge_queues
 from gisfarm.waits.learning import catch_up, start_over
 from gisfarm.waits.memory import QueueMemory, load_memory, memory_path, save_memory
 from gisfarm.waits.sightings import Sighting, sight_queues
@@ -45,10 +45,11 @@ def add_wait_estimates(
             with contextlib.suppress(StateError):
                 save_memory(path, memories)
 
+    estimators = {name: memory.estimator for name, memory in memories.items()}
+    estimates = judge_queues(farm, estimators, sightings, now)
     queues = []
     for queue in farm.queues:
-        estimate = judge(farm, queue, memories[queue.name].estimator, sightings[queue.name], now)
-        median, bound = estimate or (None, None)
+        median, bound = estimates[queue.name] or (None, None)
         queues.append(replace(queue, estimated_wait_seconds=median, worst_wait_seconds=bound))
     return replace(snapshot, farm=replace(farm, queues=tuple(queues)))
 

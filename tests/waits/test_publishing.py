@@ -97,6 +97,16 @@ def test_publishing_gives_the_very_values_that_are_scored(publisher, times):
     assert {time: published[time] for time in expected} == expected
 
 
+def test_a_queue_that_routes_waits_as_long_as_those_that_it_may_route_to():
+    queues = (Queue("entry"), QUEUE, Queue("stopped", dispatches=False, node_names=("n1",)))
+    farm = sample_farm(queues=queues, nodes=(FULL,), jobs=tuple(waiting(3, NOON - HOUR)))
+    snapshot, (_, changes) = sample_snapshot(farm, collected_at=NOON), compare_jobs((), farm.jobs)
+    estimated = add_wait_estimates(load_settings(None), snapshot, changes, learn=False)
+    entry, short, _ = estimated.farm.queues
+    assert entry.estimated_wait_seconds == short.estimated_wait_seconds == HOUR
+    assert entry.worst_wait_seconds == short.worst_wait_seconds
+
+
 def test_an_idle_queue_with_no_history_has_no_wait(publisher):
     assert publisher.run(NOON) == (0, 300)
 
