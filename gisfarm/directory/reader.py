@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, Optional, TypeVar
 
 from gisfarm.config.settings import Settings
@@ -40,6 +40,7 @@ _ATTRIBUTES = {
     kind.name: [one.name for one in (kind.naming, *kind.optional) if one.name != _SUBJECTS]
     for kind in OBJECT_CLASSES
 }
+_LISTED = frozenset([*_ATTRIBUTES["farmJobManager"], *_ATTRIBUTES["farmQueue"], "description"])
 
 
 class WithheldError(DirectoryError):
@@ -89,12 +90,18 @@ class Reader:
         return sorted((jobmanager_of(one, time.time()) for one in entries), key=lambda one: one[:2])
 
     def listing(
-        self, site: str | None = None, *, subject: str | None = None, with_subjects: bool = False
+        self,
+        site: str | None = None,
+        *,
+        subject: str | None = None,
+        attributes: Collection[str] = _LISTED,
     ) -> Listing:
-        """`subject` is tested against each queue's list. The lists, which can be huge, are among
-        the queues' `attributes` only with `with_subjects`, and only for a reader who may see them.
+        """`subject` is tested against each queue's list of subjects.
+
+        Fewer `attributes` are read sooner; what comes from the others is then unknown. The lists
+        of subjects, which can be huge, are read only if they are named.
         """
-        return self._ask(lambda target: _listing(target, _base(site), subject, with_subjects))
+        return self._ask(lambda target: _listing(target, _base(site), subject, attributes))
 
     def jobs(
         self,
@@ -140,15 +147,15 @@ def _base(site: str | None) -> str:
     return site_dn(site) if site else GRID
 
 
-def _listing(target: Target, base: str, subject: str | None, with_subjects: bool) -> Listing:
-    names = dict.fromkeys([*_ATTRIBUTES["farmJobManager"], *_ATTRIBUTES["farmQueue"]])
-    attributes = [*names, "description", *([_SUBJECTS] if with_subjects else [])]
+def _listing(target: Target, base: str, subject: str | None, names: Collection[str]) -> Listing:
+    attributes = sorted(names)
     kinds = "(|(objectClass=farmJobManager)(objectClass=farmQueue))"
     entries = {place_of(one.dn): one for one in search(target, Search(base, kinds, attributes))}
     lists_subject: dict[str, bool] = {}
     if subject:
-        for value, answer in (("*", False), (escape_filter_value(subject), True)):
-            having = Search(base, f"(&(objectClass=farmQueue)({_SUBJECTS}={value}))")
+        listed = f"({_SUBJECTS}={escape_filter_value(subject)})"
+        for test, answer in ((f"({_SUBJECTS}=*)(!{listed})", False), (listed, True)):
+            having = Search(base, f"(&(objectClass=farmQueue){test})")
             lists_subject.update((entry.dn, answer) for entry in search(target, having))
     now = time.time()
     jobmanagers: dict[tuple[str, ...], PublishedJobManager] = {}

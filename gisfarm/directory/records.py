@@ -16,6 +16,17 @@ from gisfarm.ldif import Attributes, Entry, parse_dn
 _TIME = re.compile(r"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?(?:[.,]\d+)?(?:Z|([+-]\d\d)(\d\d)?)")
 _PARENT = re.compile(r"(?:[^,\\]|\\.)*,(.*)", re.DOTALL)
 _NONE = (None,)
+_COUNTS = {
+    "total_cpus": "farmTotalCPUs",
+    "free_cpus": "farmFreeCPUs",
+    "total_gpus": "farmTotalGPUs",
+    "free_gpus": "farmFreeGPUs",
+    "total_jobs": "farmTotalJobs",
+    "running_jobs": "farmRunningJobs",
+    "idle_jobs": "farmIdleJobs",
+    "held_jobs": "farmHeldJobs",
+    "suspended_jobs": "farmSuspendedJobs",
+}
 
 
 class PublishedJobManager(NamedTuple):
@@ -110,7 +121,9 @@ def place_of(dn: str) -> Place:
     # The name nearest to the top counts, so that an entry cannot pose as another site's.
     names = dict(parse_dn(dn))
     return Place(
-        *(names.get(f"farm{name}", "") for name in ("sitename", "jobmanagerid", "queuename"))
+        names.get("farmsitename", ""),
+        names.get("farmjobmanagerid", ""),
+        names.get("farmqueuename", ""),
     )
 
 
@@ -205,18 +218,7 @@ def job_of(entry: Entry) -> PublishedJob:
 
 
 def _counts(found: Attributes) -> dict[str, int | None]:
-    names = {
-        "total_cpus": "farmTotalCPUs",
-        "free_cpus": "farmFreeCPUs",
-        "total_gpus": "farmTotalGPUs",
-        "free_gpus": "farmFreeGPUs",
-        "total_jobs": "farmTotalJobs",
-        "running_jobs": "farmRunningJobs",
-        "idle_jobs": "farmIdleJobs",
-        "held_jobs": "farmHeldJobs",
-        "suspended_jobs": "farmSuspendedJobs",
-    }
-    return {field: _number(found, name) for field, name in names.items()}
+    return {field: _number(found, name) for field, name in _COUNTS.items()}
 
 
 def _text(found: Attributes, name: str) -> str | None:
@@ -225,8 +227,10 @@ def _text(found: Attributes, name: str) -> str | None:
 
 def _number(found: Attributes, name: str) -> int | None:
     """LDAP's integers have no bound; one that no real count reaches is taken as unknown."""
-    text = found.get(name, _NONE)[0]
+    if name not in found:
+        return None
+    text = found[name][0]
     try:
-        return int(text) if text and len(text) < 19 else None
+        return int(text) if len(text) < 19 else None
     except ValueError:
         return None

@@ -14,6 +14,11 @@ from gisfarm.matching.admission import Authorization, Gatekeeper
 from gisfarm.matching.request import Needs, Request, read_request
 from gisfarm.matching.vocabulary import Offer
 
+# What every answer needs, whatever the job asks about.
+_ALWAYS_READ = {
+    *("farmValidUntil", "farmContactString", "farmFreeCPUs", "farmEstimatedWait", "farmWorstWait"),
+    *("farmRestricted", "farmAuthorizedVO", "farmAuthorizedUserCount"),
+}
 # A queue that lacks one of its own counts must not be given its jobmanager's.
 _FROM_JOBMANAGER = (
     *("farmHostName", "farmJobManagerName", "farmLRMSType", "farmLRMSVersion", "farmGRAMVersion"),
@@ -79,7 +84,9 @@ def match_queues(
     """
     request = read_request(jdl, Needs(cpus, walltime_seconds, memory_mb, gpus, vo, subject))
     reader = Reader.of(settings or load_settings(None), [urls] if isinstance(urls, str) else urls)
-    queues = reader.listing(subject=request.subject).queues
+    queues = reader.listing(
+        subject=request.subject, attributes=_ALWAYS_READ | request.sources
+    ).queues
     notes = [*request.notes, *(f"passed over a server: {failure}" for failure in reader.failures)]
     return _sorted_out(queues, request, notes)
 

@@ -53,16 +53,9 @@ class Formula:
         except (classad.ClassAdException, ValueError):
             raise LineError(tokens[0].line, f"not a valid expression: {self.text[:200]}") from None
         self.terms = list(dict.fromkeys([*self._singles.values(), *self._lists.values()]))
-        # Most queues are alike in what one clause asks about.
-        self._known: dict[object, list[object]] = {}
+        self.sources = {name for term in self.terms for name in term.sources}
         self._is_random = any(token.key == "random" for token in tokens)
-
-    def results(self, offer: Offer) -> list[object]:
-        """One result, or one for each value where several stand in the place of one."""
-        values = tuple(tuple(term.values(offer)) for term in self.terms)
-        if self._is_random or values not in self._known:
-            self._known[values] = self._evaluate(offer)
-        return self._known[values]
+        self._failures: dict[object, str | None] = {}
 
     def number(self, offer: Offer) -> float | None:
         """The greatest result that is a number. True is 1."""
@@ -70,6 +63,13 @@ class Formula:
 
     def failure(self, offer: Offer) -> str | None:
         """Why this is not true of a queue, with the queue's values; None if it is true."""
+        # Most queues are alike in what one clause asks about.
+        key = tuple([tuple(offer.get(name, ())) for name in self.sources])
+        if self._is_random or key not in self._failures:
+            self._failures[key] = self._failure(offer)
+        return self._failures[key]
+
+    def _failure(self, offer: Offer) -> str | None:
         results = self.results(offer)
         if any(_numbers(results)):
             return None
@@ -78,7 +78,8 @@ class Formula:
             facts.append("the result is neither true nor false: check the types")
         return ", ".join(facts) or "it is never true"
 
-    def _evaluate(self, offer: Offer) -> list[object]:
+    def results(self, offer: Offer) -> list[object]:
+        """One result, or one for each value where several stand in the place of one."""
         for variable, term in self._lists.items():
             self._ad[variable] = list(term.values(offer))
         choices = [term.values(offer) or [self._undefined] for term in self._singles.values()]
@@ -113,7 +114,17 @@ class Formula:
             elif "." not in (token.text, after):
                 yield _plain(token)
             if token.text == "(" and calls[-1] in _PATTERN_ARGUMENTS:
+                if texts[at + 3] == ",":
+                    self._check_pattern(tokens[at + 1])
                 yield f'strcat("{_PATTERN_PREFIX}",'
+
+    def _check_pattern(self, token: Token) -> None:
+        """A shell's pattern, such as "*.cern.ch", would be an error at every queue."""
+        if token.kind == "string":
+            trial = self._classad.ExprTree(f'regexp({token.text}, "")')
+            if trial.eval() is self._classad.Value.Error:
+                message = f"{token.text[:100]} is not a regular expression"
+                raise LineError(token.line, message, "for any text, write .* and not * alone")
 
     def _variable(self, token: Token, *, as_list: bool) -> str:
         if token.key not in TERMS:

@@ -11,6 +11,7 @@ from gisfarm.matching.vocabulary import TERMS, suggestion
 MAX_TOKENS = 10_000
 _QUEUE_SCOPES = ("other", "target")
 _JOB_SCOPES = ("self", "my")
+_STORAGE_FUNCTIONS = ("anymatch", "allmatch", "whichmatch")
 
 
 def resolved(name: str, job: Mapping[str, Assignment]) -> list[Token]:
@@ -32,6 +33,8 @@ def _expanded(job: Mapping[str, Assignment], path: tuple[str, ...]) -> Iterator[
         token = tokens[at]
         after = tokens[at + 1].text if at + 1 < len(tokens) else ""
         step = 1
+        if token.key in _STORAGE_FUNCTIONS and after == "(":
+            raise LineError(token.line, f"matching against storage ({token.text}) is not available")
         if token.text == "." or after == "=":
             raise LineError(token.line, "a record cannot be used in matching")
         if after == "." and token.key in _QUEUE_SCOPES:

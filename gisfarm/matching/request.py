@@ -20,10 +20,15 @@ DEFAULT_RANK = "-other.GlueCEStateEstimatedResponseTime"
 
 _STATUS_NAMES = {"GlueCEStateStatus", "farmQueueStatus"}
 _CPU_NAMES = ("CpuNumber", "NodeNumber")
+_HOST_NAMES = ("HostNumber",)
+_CPUS_PER_HOST_NAMES = ("SMPGranularity",)
 _GPU_NAMES = ("GPUNumber",)
 _VO_NAMES = ("VirtualOrganisation", "VirtualOrganization")
 _SUBJECT_NAMES = ("CertificateSubject", "UserSubjectName")
-_READ_NAMES = ("Requirements", "Rank", *_CPU_NAMES, *_GPU_NAMES, *_VO_NAMES, *_SUBJECT_NAMES)
+_READ_NAMES = (
+    *("Requirements", "Rank", *_VO_NAMES, *_SUBJECT_NAMES),
+    *(*_CPU_NAMES, *_HOST_NAMES, *_CPUS_PER_HOST_NAMES, *_GPU_NAMES),
+)
 
 _Job = Mapping[str, Assignment]
 
@@ -46,6 +51,11 @@ class Request:
     vo: str | None
     subject: str | None
     notes: list[str]
+
+    @property
+    def sources(self) -> set[str]:
+        """The attributes that the job's expressions depend on."""
+        return self.rank.sources.union(*(clause.sources for clause in self.clauses))
 
 
 def read_request(jdl: str | Path | None, needs: Needs) -> Request:
@@ -72,7 +82,7 @@ def _request(assignments: list[Assignment], needs: Needs) -> Request:
     if not any(term.name in _STATUS_NAMES for clause in clauses for term in clause.terms):
         clauses.append(_formula(DEFAULT_REQUIREMENT))
     least = {
-        "farmTotalCPUs": _count(job, _CPU_NAMES) if needs.cpus is None else needs.cpus,
+        "farmTotalCPUs": _cpus(job) if needs.cpus is None else needs.cpus,
         "farmTotalGPUs": _count(job, _GPU_NAMES) if needs.gpus is None else needs.gpus,
         "farmMaxWallClockTime": needs.walltime_seconds,
         "farmMaxMemoryMB": needs.memory_mb,
@@ -107,6 +117,12 @@ def _count(job: _Job, names: tuple[str, ...]) -> int | None:
     return None
 
 
+def _cpus(job: _Job) -> int:
+    hosts, per_host = _count(job, _HOST_NAMES), _count(job, _CPUS_PER_HOST_NAMES)
+    on_hosts = (hosts or 1) * (per_host or 1) if hosts or per_host else 0
+    return max(_count(job, _CPU_NAMES) or 0, on_hosts)
+
+
 def _string(job: _Job, names: tuple[str, ...]) -> str:
     for value, name, line in _constant(job, names):
         if not isinstance(value, str):
@@ -137,6 +153,8 @@ def _notes(assignments: list[Assignment], job: _Job, formulas: list[Formula]) ->
         last = job[name.key][0]
         if name is not last and name.key in map(str.lower, _READ_NAMES):
             yield f"{name.text} on line {name.line} is replaced by the one on line {last.line}"
+    if "smpgranularity" in job:
+        yield "SMPGranularity is checked against a queue's CPUs in all, not against one node's"
     if "nodes" in job:
         yield "the nodes of a collection or DAG are not matched; only its own attributes are"
     for term in dict.fromkeys(term for formula in formulas for term in formula.terms):

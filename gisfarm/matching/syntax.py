@@ -21,6 +21,7 @@ _BINARY_OPERATORS = {
 }
 _UNARY_OPERATORS = {"-", "+", "!", "~"}
 OPERATORS = _BINARY_OPERATORS | _UNARY_OPERATORS
+_MEANT = {"=": "to compare, write ==", "and": "write && for and", "or": "write || for or"}
 _DEPTH_CHANGE = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 Assignment = tuple[Token, Sequence[Token]]
@@ -162,6 +163,6 @@ class _Parser:
         if found.kind == "fault":
             return LineError(found.line, found.text)
         shown = "the end of the file" if found.kind == "end" else repr(found.text[:40])
-        remedy = "to compare, write ==" if found.text == "=" and what != "a value" else None
+        remedy = None if what == "a value" else _MEANT.get(found.key)
         line = previous.line if at_previous else found.line
         return LineError(line, f"expected {what}, found {shown}", remedy)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Union
@@ -24,6 +23,8 @@ class Term(NamedTuple):
 
     name: str
     values: Callable[[Offer], Sequence[Value]]
+    # The attributes that the values come from.
+    sources: tuple[str, ...] = ()
     is_published: bool = True
 
 
@@ -40,17 +41,14 @@ def _farm_term(attribute: Attribute) -> Term:
     if attribute.syntax == "boolean":
         absent = [False]
 
-    @functools.lru_cache(maxsize=256)
-    def parsed(*texts: str) -> Sequence[Value]:
+    def values(offer: Offer) -> Sequence[Value]:
         try:
-            return [_parsed(attribute, text) for text in texts] or absent
+            return [_parsed(attribute, text) for text in offer.get(attribute.name, ())] or absent
         except ValueError:
             return []
 
-    def values(offer: Offer) -> Sequence[Value]:
-        return parsed(*offer.get(attribute.name, ()))
-
-    return Term(attribute.name, values, attribute.privacy == "public")
+    is_public = attribute.privacy == "public"
+    return Term(attribute.name, values, (attribute.name,) if is_public else (), is_public)
 
 
 FARM = {
@@ -61,10 +59,13 @@ FARM = {
 }
 
 
-def _converted(farm_name: str, convert: Callable[..., Value]) -> Callable[[Offer], list[Value]]:
-    return lambda offer: [
-        new for old in FARM[farm_name].values(offer) if (new := convert(old)) != ""
-    ]
+def _derived(derive: Callable[..., Sequence[Value]], *sources: str) -> Term:
+    """A term, yet to be named, whose values `derive` makes of each source's values."""
+    return Term("", lambda offer: derive(*(FARM[one].values(offer) for one in sources)), sources)
+
+
+def _converted(source: str, convert: Callable[..., Value]) -> Term:
+    return _derived(lambda values: [new for new in map(convert, values) if new != ""], source)
 
 
 def _minutes(seconds: int) -> int:
@@ -75,9 +76,8 @@ def _name_and_release(operating_system: str) -> list[str]:
     return [*re.split(r" +(?=\d)", operating_system, maxsplit=1), ""]
 
 
-def _waiting_jobs(offer: Offer) -> list[Value]:
-    idle, held = FARM["farmIdleJobs"].values(offer), FARM["farmHeldJobs"].values(offer)
-    return [sum(map(int, [*idle, *held]))] if idle else []
+def _waiting_jobs(idle: list[int], held: list[int]) -> list[Value]:
+    return [sum(idle + held)] if idle else []
 
 
 _GLUE_SYNONYMS = {
@@ -105,17 +105,17 @@ _GLUE_SYNONYMS = {
     "farmWorstWait": "GlueCEStateWorstResponseTime",
 }
 
-_GLUE: dict[str, Callable[[Offer], Sequence[Value]]] = {
-    **{name: FARM[farm].values for farm, names in _GLUE_SYNONYMS.items() for name in names.split()},
+_GLUE = {
+    **{name: FARM[farm] for farm, names in _GLUE_SYNONYMS.items() for name in names.split()},
     "GlueCEStateStatus": _converted("farmQueueStatus", str.capitalize),
-    "GlueCEStateWaitingJobs": _waiting_jobs,
+    "GlueCEStateWaitingJobs": _derived(_waiting_jobs, "farmIdleJobs", "farmHeldJobs"),
     "GlueCEPolicyMaxWallClockTime": _converted("farmMaxWallClockTime", _minutes),
     "GlueCEPolicyMaxObtainableWallClockTime": _converted("farmMaxWallClockTime", _minutes),
     "GlueCEPolicyMaxCPUTime": _converted("farmMaxCPUTime", _minutes),
     "GlueCEPolicyMaxObtainableCPUTime": _converted("farmMaxCPUTime", _minutes),
-    "GlueCEPolicyMaxWaitingJobs": lambda offer: [UNLIMITED],
-    "GlueCEPolicyMaxSlotsPerJob": lambda offer: [UNLIMITED],
-    "GlueCEInfoDefaultSE": lambda offer: FARM["farmCloseStorageElement"].values(offer)[:1],
+    "GlueCEPolicyMaxWaitingJobs": _derived(lambda: [UNLIMITED]),
+    "GlueCEPolicyMaxSlotsPerJob": _derived(lambda: [UNLIMITED]),
+    "GlueCEInfoDefaultSE": _derived(lambda elements: elements[:1], "farmCloseStorageElement"),
     "GlueCEAccessControlBaseRule": _converted("farmAuthorizedVO", "VO:{}".format),
     "GlueCEInfoJobManager": _converted(
         "farmJobManagerName", lambda name: name.removeprefix("jobmanager-")
@@ -144,7 +144,7 @@ TERMS = {
     term.name.lower(): term
     for term in (
         *FARM.values(),
-        *(Term(name, values) for name, values in _GLUE.items()),
+        *(term._replace(name=name) for name, term in _GLUE.items()),
         *(Term(name, lambda offer: [], is_published=False) for name in _UNPUBLISHED.split()),
     )
 }

@@ -67,7 +67,7 @@ def test_expired_data_is_unknown_although_its_publisher_never_said_so(admin):
 
 def test_subject_lists_are_fetched_only_on_request(admin):
     assert "farmAuthorizedUser" not in admin.listing("north").queues[0].attributes
-    long = admin.listing("north", with_subjects=True).queues[0]
+    long = admin.listing("north", attributes=["farmAuthorizedUser"]).queues[0]
     assert set(long.attributes["farmAuthorizedUser"]) == {ALICE, ASA}
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from gisfarm.matching.formulas import FUNCTIONS
 from gisfarm.matching.request import DEFAULT_REQUIREMENT, Needs, read_request
 from gisfarm.matching.tokens import JdlError
+from gisfarm.matching.vocabulary import FARM, TERMS
 
 OFFER = {
     "farmQueueStatus": ["production"],
@@ -141,6 +142,25 @@ def test_what_is_given_beside_the_jdl_wins():
     assert (read(text).vo, read(text, vo="/atlas/Role=pilot").vo) == ("cms", "atlas")
 
 
+@pytest.mark.parametrize(
+    ("text", "cpus"),
+    [
+        ("WholeNodes = true; HostNumber = 4; SMPGranularity = 8", 32),
+        ("SMPGranularity = 64", 64),
+        ("HostNumber = 2", 2),
+        ("CpuNumber = 16; SMPGranularity = 8", 16),
+    ],
+)
+def test_hosts_and_their_size_count_as_cpus(text, cpus):
+    assert clauses(text)[1:] == [f"other.farmTotalCPUs >= {cpus}"]
+
+
+@pytest.mark.parametrize("term", TERMS.values(), ids=list(TERMS))
+def test_a_name_needs_only_the_attributes_that_are_read_for_it(term):
+    offer = {**{name: ["1"] for name in FARM if name != "farmAuthorizedUser"}, **OFFER}
+    assert term.values({name: offer[name] for name in term.sources}) == term.values(offer)
+
+
 def test_a_random_rank_differs_between_like_queues():
     rank = read("Rank = random()").rank
     assert len({rank.number(OFFER) for _ in range(20)}) > 1
@@ -181,6 +201,10 @@ CHAIN = "".join(f"a{n} = a{n + 1};" for n in range(2000))
         ("Rank = other.farmFreeCPUs.x", "a record", None),
         ("Rank = [a = 1].a", "a record", None),
         ("\nRequirments = false", "line 2: Requirments is not", "Requirements?"),
+        ('\nRank = !RegExp("*.org", other.CEId)', 'line 2: "*.org" is not a regular', ".*"),
+        ('Rank = regexpMember("(", {})', "is not a regular expression", None),
+        ("Rank = anyMatch(other.storage.CloseSEs, true)", "against storage (anyMatch)", None),
+        ("Requirements = true AND false", "found 'AND'", "&&"),
         ("Rnak = 1", "Rnak is not", "Rank?"),
         ('Rank = Membr("a", {})', "the function Membr", "member?"),
         ('Rank = eval("1")', "the function eval is not available", None),

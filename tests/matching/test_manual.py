@@ -37,7 +37,7 @@ def examples(directory):
     dead = site_entries("dead", age=7200)
     directory.add([top, jobmanager, *queues, job_entry(queues[0], "1234")])
     directory.add([*dead, queue_entry(dead[1], "old", farmFreeCPUs=16)])
-    return [block.replace("ldap://localhost:2135", directory.url) for block in BLOCKS]
+    return [block.replace("ldap://localhost:2170", directory.url) for block in BLOCKS]
 
 
 def output_of(*command, **options):
