@@ -85,13 +85,16 @@ def run(args: argparse.Namespace) -> int:
         _listing.warn_of_emptiness(reader, args.site)
     elif args.queue and not jobs:
         _listing.warn_of_unknown_queues(args.queue, reader.listing(args.site).queues)
-    if not jobs and not any(where._replace(site=None)):
-        _warn_if_only_counted(jobmanagers)
+    if not any(where._replace(site=None)):
+        _warn_if_only_counted(jobmanagers, {job.site for job in jobs})
+    elif not jobs and not reader.jobs(JobFilter(args.site), limit=1):
+        _warn_if_only_counted(jobmanagers, set())
     return EXIT_OK
 
 
-def _warn_if_only_counted(jobmanagers: Sequence[PublishedJobManager]) -> None:
-    if counted := sum(one.total_jobs or 0 for one in jobmanagers):
+def _warn_if_only_counted(jobmanagers: Sequence[PublishedJobManager], listed: set[str]) -> None:
+    """`listed` are the sites of which there are jobs."""
+    if counted := sum(one.total_jobs or 0 for one in jobmanagers if one.site not in listed):
         _listing.warn(
             f"the queues count {counted} jobs that this directory does not list; "
             "an index follows a site's jobs only with 'jobs: true'"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Optional
 from urllib.parse import quote, unquote
 
-from gisfarm.config.values import Kind, PositiveDuration, parse_name, parse_port, setting
+from gisfarm.config.values import Kind, PositiveDuration, Timeout, parse_name, parse_port, setting
 
 _STANDARD_PORTS = {"ldap": "389", "ldaps": "636"}
 _NETWORK_URL = re.compile(r"(ldaps?)://([a-z0-9_.-]{1,253}|\[[0-9a-f:.]+\])(?::(\d+))?/?")
@@ -88,7 +88,7 @@ class _ServerAddress:
 
 @dataclass(frozen=True)
 class LdapSettings(Credentials, _ServerAddress):
-    timeout: PositiveDuration = setting(30, "How long to wait for one answer of the server.")
+    timeout: Timeout = setting(30, "How long to wait for one answer of the server.")
     verify_every: PositiveDuration = setting(
         3600, "How often publish reads everything back and repairs it, as --verify does."
     )

@@ -123,7 +123,13 @@ def _freshness(settings: Settings, target: Target) -> Iterator[Finding]:
 def _exposure(settings: Settings, target: Target) -> Finding:
     url = target.url
     if target.is_private:
-        url = parse_url(Instance(settings.state_path).urls()[0])
+        if not (urls := Instance(settings.state_path).urls()):
+            return Finding(
+                "warning",
+                "the record of how the private directory was started is missing or damaged",
+                "run 'gisfarm directory stop', and start it again",
+            )
+        url = parse_url(urls[0])
     anonymous = dataclasses.replace(
         target, url=url, bind_dn=None, password_file=None, cert_file=None, key_file=None
     )

@@ -133,7 +133,7 @@ def tool_output(
 def _chunks(target: Target, descriptor: int) -> Iterator[bytes]:
     waiting = select.poll()
     waiting.register(descriptor, select.POLLIN)
-    while waiting.poll(min(target.timeout_seconds, 86400) * 1000):
+    while waiting.poll(target.timeout_seconds * 1000):
         if not (chunk := os.read(descriptor, _READ_BYTES)):
             return
         yield chunk

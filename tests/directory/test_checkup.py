@@ -30,6 +30,23 @@ def test_a_stopped_directory_is_critical():
     assert re.fullmatch("critical: the private directory .* is not running", troubles())
 
 
+def test_a_damaged_record_of_the_start_is_a_warning(directory, configure):
+    configure("site: north")
+    directory.add(farm())
+    record = directory.state_dir / "directory/launch.json"
+    sound = record.read_bytes()
+    record.write_text("{")
+    try:
+        assert re.fullmatch("warning: the record .* is missing or damaged", troubles())
+    finally:
+        record.write_bytes(sound)
+
+
+def test_a_time_out_too_long_for_a_socket_is_refused(configure):
+    configure("ldap: {timeout: 999999999999}")
+    assert "timeout" in gisfarm("queues", expect=2).stderr
+
+
 def test_expired_data_is_critical(directory, configure):
     configure("site: north")
     directory.add(farm(age=7200))

@@ -127,7 +127,12 @@ def test_jobs_that_are_counted_but_not_listed_are_not_passed_off_as_none(directo
     top, jobmanager = site_entries("north")
     jobmanager.attributes["farmTotalJobs"] = ["7"]
     directory.add([top, jobmanager])
-    assert "count 7 jobs that this directory does not list" in gisfarm("jobs").stderr
+    warning = "count 7 jobs that this directory does not list"
+    assert warning in gisfarm("jobs").stderr
+    assert warning in gisfarm("jobs", "--state", "idle").stderr
+    directory.add(farm("south"))
+    assert warning in gisfarm("jobs").stderr
+    assert warning not in gisfarm("jobs", "--site", "south").stderr
 
 
 def test_durations_show_their_two_largest_units():
