@@ -4,7 +4,9 @@ Every site is a real private directory on loopback, and the index follows them a
 
 - Visibility: a queue is changed at a site, and the index is asked until it has the new value. The
   time runs from before the write. One change at each of 100 sites in turn.
-- Filter: an anonymous scheduler's search, timed as a whole ldapsearch process, 21 times.
+- Filter: an anonymous scheduler's search, 21 times. The server's answer is the time for 20 searches
+  on one ldapsearch's connection, less that for none, divided by 20. A whole ldapsearch process is
+  shown beside it, and so is a filter that no index narrows down.
 - match: the whole command, imports included, 5 times.
 """
 
@@ -15,6 +17,7 @@ import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -30,6 +33,7 @@ from tests.support.directory import PrivateDirectory, ldap_tool
 
 SITES = 100
 QUEUES = 20 * SITES
+REPEATS = 20
 
 
 def start_sites(folder, stack):
@@ -69,6 +73,23 @@ def report(what, times, target_seconds, judged=statistics.median):
     return verdict == "met"
 
 
+def report_filter(what, index, tests, matches):
+    usable = f"(objectClass=farmQueue)(farmQueueStatus=production)(farmValidUntil>={stamp()})"
+    line = f"&{usable}(farmAuthorizedVO=atlas){tests}\n"
+    question = ("-x", "-LLL", "-H", index.url, "-b", "o=grid", "-f", "-", "(%s)")
+
+    def ask(times):
+        return ldap_tool("ldapsearch", *question, "farmContactString", input=line * times).stdout
+
+    assert ask(REPEATS).count("farmContactString") == matches * REPEATS
+    rounds = [[seconds_of(partial(ask, times)) for times in (0, 1, REPEATS)] for _ in range(21)]
+    start_up, whole, _ = map(statistics.median, zip(*rounds))
+    answers = [(many - start_up) / REPEATS for _, _, many in rounds]
+    is_met = report(f"{what}, {matches} queues pass: the server's answer", answers, 0.05)
+    print(f"  a whole ldapsearch: {whole * 1000:.0f} ms, of which {start_up * 1000:.0f} to start")
+    return is_met
+
+
 def measure(folder, sites, index):
     def queue_count():
         return len(index.search("(objectClass=farmQueue)", "1.1"))
@@ -82,14 +103,11 @@ def measure(folder, sites, index):
         times = [seconds_until_visible(name, site, reader) for name, site in sites.items()]
     results = [report("a change is visible", times, 1, judged=max)]
 
-    wanted = (
-        "(&(objectClass=farmQueue)(farmQueueStatus=production)(farmAuthorizedVO=atlas)"
-        f"(farmFreeCPUs>=8)(farmMaxWallClockTime>=3600)(farmValidUntil>={stamp()}))"
-    )
-    question = ("-x", "-LLL", "-H", index.url, "-b", "o=grid", wanted, "farmContactString")
-    assert ldap_tool("ldapsearch", *question).stdout.count("farmContactString") == SITES
-    times = [seconds_of(lambda: ldap_tool("ldapsearch", *question)) for _ in range(21)]
-    results.append(report(f"a filter that {SITES} queues pass", times, 0.05))
+    for what, tests in (
+        ("a filter on free CPUs", "(farmFreeCPUs>=8)(farmMaxWallClockTime>=3600)"),
+        ("a filter on time limits", "(!(farmMaxWallClockTime<=71999))"),
+    ):
+        results.append(report_filter(what, index, tests, SITES))
 
     (folder / "job.jdl").write_text(JDL)
     command = ("match", folder / "job.jdl", "--ldap", index.url, "--json")

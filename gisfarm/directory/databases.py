@@ -16,7 +16,8 @@ MODULES = ("back_mdb", "syncprov")
 SORTED_ATTRIBUTES = " ".join(TESTABLE)
 
 _INDEXED = {
-    GRID: [attribute.name for attribute in ATTRIBUTES if attribute.indexed],
+    # An index of integers also serves `>=`, by which schedulers pick a few queues out of many.
+    GRID: [*(one.name for one in ATTRIBUTES if one.indexed), "farmFreeCPUs", "farmFreeGPUs"],
     GLUE: ["GLUE2ShareID", "GLUE2ResourceID"],
 }
 
