@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gisfarm.errors import CollectionError as CollectionError
     from gisfarm.errors import Finding as Finding
     from gisfarm.errors import GisfarmError as GisfarmError
-    from gisfarm.events import JobManager as JobManager
+    from gisfarm.events.manager import JobManager as JobManager
     from gisfarm.matching import Match as Match
     from gisfarm.matching import MatchResult as MatchResult
     from gisfarm.matching import Rejection as Rejection
@@ -43,7 +43,7 @@ _NAMES_BY_MODULE = {
     "api": "collect read_jobs read_queues",
     "config": "load_settings",
     "errors": "CollectionError Finding GisfarmError",
-    "events": "JobManager",
+    "events.manager": "JobManager",
     "matching": "Match MatchResult Rejection match_queues",
     "model": "AccessList Farm FinishedJob GridIdentity Job JobState Node Problem Queue Snapshot "
     "Window",

@@ -12,6 +12,8 @@ from typing import BinaryIO
 
 from gisfarm.errors import StateError
 
+WRITABLE_REMEDY = "make the state folder writable and give it room, or set GISFARM_STATE_DIR"
+
 
 def private_folder(path: Path) -> Path:
     """Make a folder, and any missing parents, for its owner alone."""
@@ -33,10 +35,7 @@ def state_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StateError(
-            f"{path}: {error.strerror}",
-            remedy="make the state folder writable and give it room, or set GISFARM_STATE_DIR",
-        ) from None
+        raise StateError(f"{path}: {error.strerror}", remedy=WRITABLE_REMEDY) from None
 
 
 @contextlib.contextmanager

@@ -17,8 +17,7 @@ from gisfarm.config.values import parse_name, parse_zone
 from gisfarm.errors import EXIT_FAILED, EXIT_OK
 
 if TYPE_CHECKING:
-    from gisfarm.events import JobManager
-    from gisfarm.events.manager import Tally
+    from gisfarm.events.manager import JobManager, Tally
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gisfarm.events import JobManager
+    from gisfarm.events.manager import JobManager
 
     settings = load_settings(args.config)
     events = replace(

@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 
 from gisfarm.config.settings import Settings
+from gisfarm.database import transaction
 from gisfarm.errors import GisfarmError
 from gisfarm.events.outbox import MAX_ENTRIES, Outbox, open_outbox
 from gisfarm.events.sending import send_queued
-from gisfarm.history.database import transaction
 from gisfarm.history.record import JobRecord
 from gisfarm.history.recording import ended_jobs
 from gisfarm.model import Job, Snapshot

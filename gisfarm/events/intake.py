@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Optional, Union
 
 from gisfarm.config.settings import Settings
+from gisfarm.database import transaction
 from gisfarm.events.parsing import Facts
 from gisfarm.events.pending import Pending, open_pending
 from gisfarm.events.runs import Run
 from gisfarm.events.storing import Recorder
 from gisfarm.events.wire import Kind
-from gisfarm.history.database import transaction
 from gisfarm.history.record import JobRecord
 from gisfarm.history.store import open_history
 

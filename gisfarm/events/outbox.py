@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gisfarm.config.settings import Settings
+from gisfarm.database import Format, transaction
 from gisfarm.events.composing import count_events
-from gisfarm.events.database import open_database
-from gisfarm.history.database import transaction
 from gisfarm.history.record import JobRecord
 from gisfarm.history.rows import load_json
 
@@ -38,6 +37,9 @@ _MIGRATIONS = (
             job TEXT NOT NULL)""",
     ),
 )
+_FORMAT = Format(
+    "outbox of events", b"gisO", _MIGRATIONS, "the events that wait in it are then lost"
+)
 
 
 class Position(NamedTuple):
@@ -53,7 +55,7 @@ def outbox_path(settings: Settings) -> Path:
 
 @contextlib.contextmanager
 def open_outbox(settings: Settings) -> Iterator[Outbox]:
-    with open_database(outbox_path(settings), _MIGRATIONS) as connection:
+    with _FORMAT.open(outbox_path(settings)) as connection:
         yield Outbox(connection)
 
 

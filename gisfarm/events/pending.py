@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, Optional
 
 from gisfarm.config.settings import Settings
-from gisfarm.events.database import open_database
+from gisfarm.database import Format
 from gisfarm.events.parsing import Facts
 from gisfarm.events.runs import Run, split_into_runs
 from gisfarm.events.wire import BEGIN, END, RUNJOB
@@ -39,6 +39,9 @@ _MIGRATIONS = (
             UNIQUE (job, digest))""",
     ),
 )
+_FORMAT = Format(
+    "store of pending events", b"gisE", _MIGRATIONS, "the events that wait in it are then lost"
+)
 
 
 class _StoredRun(NamedTuple):
@@ -56,7 +59,7 @@ def pending_path(settings: Settings) -> Path:
 
 @contextlib.contextmanager
 def open_pending(settings: Settings) -> Iterator[Pending]:
-    with open_database(pending_path(settings), _MIGRATIONS) as connection:
+    with _FORMAT.open(pending_path(settings)) as connection:
         yield Pending(connection, settings.events.timeout)
 
 

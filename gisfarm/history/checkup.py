@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from gisfarm.config.settings import Settings
 from gisfarm.errors import Finding, StateError
 from gisfarm.history import queries
-from gisfarm.history.database import damaged
+from gisfarm.history.database import FORMAT
 from gisfarm.history.store import History, history_path, open_history
 
 # Reading every page of a larger file would keep a monitoring probe waiting.
@@ -33,7 +33,7 @@ def _findings(history: History) -> Iterator[Finding]:
     if size <= _MAX_BYTES_TO_VERIFY:
         (verdict,) = history.connection.execute("PRAGMA quick_check(1)").fetchone()
         if verdict != "ok":
-            raise damaged(path, " ".join(verdict.split()))
+            raise FORMAT.damaged(path, " ".join(verdict.split()))
     if not os.access(path, os.W_OK):
         yield Finding("critical", f"{path}: not writable", "give it to the user that publishes")
     jobs = queries.count_jobs(history)

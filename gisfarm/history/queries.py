@@ -86,18 +86,6 @@ def count_jobs(history: History, selection: Selection = EVERYTHING) -> int:
     return int(history.connection.execute(query, values).fetchone()[0])
 
 
-def recent_starts(
-    history: History, cluster: str, queue: str, limit: int
-) -> list[tuple[int, int, int]]:
-    """The submit, start and end times of the last jobs to end that had started, newest first."""
-    return history.connection.execute(
-        "SELECT submit_time, start_time, latest_time FROM jobs INDEXED BY jobs_by_queue"
-        " WHERE queue = ? AND cluster = ? AND start_time >= submit_time"
-        " ORDER BY latest_time DESC LIMIT ?",
-        (queue, cluster, limit),
-    ).fetchall()
-
-
 def queue_trend(
     history: History, cluster: str | None, queue: str, since: int, until: int, step_seconds: int
 ) -> list[Period]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gisfarm.history.database import transaction
+from gisfarm.database import transaction
 from gisfarm.history.store import History
 
 _DAY = 86400

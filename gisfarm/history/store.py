@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gisfarm.config.settings import Settings
+from gisfarm.database import transaction
 from gisfarm.history import rows
-from gisfarm.history.database import connect, database_errors, transaction
+from gisfarm.history.database import FORMAT
 from gisfarm.history.merging import group_by_job, merge
 from gisfarm.history.record import JobRecord
 from gisfarm.model import Job, Node
 
+_WRITER_CACHE_KB = 32_000
 _IDS_PER_QUERY = 500
 _DROPS_PER_TRANSACTION = 10_000
 # Stands in for the type of batch system of a cluster that only the bundled recording has shown.
@@ -41,7 +43,10 @@ def open_history(settings: Settings, *, create: bool = False) -> Iterator[Histor
     Writers pass `create`. For others, a history that does not exist yet reads as empty.
     """
     path = history_path(settings)
-    with database_errors(path), contextlib.closing(connect(path, create=create)) as connection:
+    with FORMAT.open(path, create=create) as connection:
+        if create:
+            # Room for the pages of one transaction, so that none is written twice.
+            connection.execute(f"PRAGMA cache_size = -{_WRITER_CACHE_KB}")
         yield History(path, connection)
 
 
@@ -56,7 +61,7 @@ class History:
         """Merge records in. `imported` moves `queries.import_mark` if anything changes."""
         if not records:
             return Added(0, 0)
-        with database_errors(self.path):
+        with FORMAT.errors(self.path):
             try:
                 return self._add(records, imported)
             except (UnicodeEncodeError, OverflowError):

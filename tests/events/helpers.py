@@ -1,7 +1,7 @@
 import json
 from datetime import datetime, timezone
 
-from gisfarm.events import JobManager
+from gisfarm import JobManager
 
 RUNJOB, BEGIN, END = "jobs_runjob", "jobs_exc_begin", "jobs_exc_end"
 START = 1_502_798_600  # 2017-08-15 12:03:20 UTC

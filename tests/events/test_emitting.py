@@ -5,9 +5,10 @@ import signal
 
 import pytest
 
+from gisfarm import JobManager
 from gisfarm.config import load_settings
 from gisfarm.errors import GisfarmError
-from gisfarm.events import JobManager, outbox, sending
+from gisfarm.events import outbox, sending
 from gisfarm.events.checkup import check_events
 from gisfarm.events.emitting import emit_events
 from gisfarm.history.record import JobRecord

@@ -7,9 +7,10 @@ import threading
 
 import pytest
 
+from gisfarm import JobManager
 from gisfarm.config import load_settings
 from gisfarm.errors import StateError
-from gisfarm.events import JobManager, manager
+from gisfarm.events import manager
 from gisfarm.events.checkup import check_events
 from gisfarm.history.store import History
 from tests.events.helpers import BEGIN, END, RUNJOB, Watched, lifecycle, topic

@@ -1,6 +1,6 @@
 """From a real Slurm through `publish` and a real Mosquitto to another site's history."""
 
-from gisfarm.events import JobManager
+from gisfarm import JobManager
 from tests.history.helpers import stored
 
 

@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gisfarm import JobManager
 from gisfarm.config import load_settings
 from gisfarm.errors import InputError, StateError
-from gisfarm.events import JobManager, pending
+from gisfarm.events import pending
 from gisfarm.history.store import History
 from tests.events.helpers import END, RUNJOB, START, Watched, as_lines, clock, lifecycle, topic
 from tests.history.helpers import has, stored

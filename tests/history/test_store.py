@@ -27,10 +27,11 @@ def job(local_id="1", source="batch", submit=1001, start=1010, end=1100, **field
 
 
 def merged(*batches):
-    history = History(Path("none"), database.connect(Path("/nonexistent/none"), create=False))
-    for batch in batches:
-        history.add(batch)
-    return sorted(queries.all_jobs(history), key=repr)
+    with database.FORMAT.open(Path("/nonexistent/none"), create=False) as connection:
+        history = History(Path("none"), connection)
+        for batch in batches:
+            history.add(batch)
+        return sorted(queries.all_jobs(history), key=repr)
 
 
 def test_every_field_comes_back(history):
@@ -115,7 +116,6 @@ def test_queries(history):
     assert ids(outcome="failed") == ids(local_id="2") == ids(since=1121, until=1300) == ["2"]
     assert ids(cluster="elsewhere") == []
     assert queries.count_jobs(history, Selection(queue="q")) == 3
-    assert queries.recent_starts(history, "c", "q", 5) == [(1001, 1031, 1121), (1001, 1010, 1100)]
     assert queries.queue_trend(history, "c", "q", 1000, 1600, 200) == [
         Period(1000, 2, 1, 3.0, 19.5, 30),
         Period(1200, 1, 1, 0.0, None, None),
@@ -195,11 +195,11 @@ def test_a_file_that_cannot_be_used_is_refused_and_kept(spoil, message):
 def test_a_migration_runs_whole_or_not_at_all(monkeypatch):
     with open_history(Settings(), create=True) as history:
         history.add([job()])
-    released, step = database.MIGRATIONS, "ALTER TABLE jobs ADD COLUMN later TEXT"
-    monkeypatch.setattr(database, "MIGRATIONS", (*released, (step, "nonsense")))
+    released, step = database.FORMAT.migrations, "ALTER TABLE jobs ADD COLUMN later TEXT"
+    monkeypatch.setattr(database.FORMAT, "migrations", (*released, (step, "nonsense")))
     with pytest.raises(StateError), open_history(Settings()):
         pass
-    monkeypatch.setattr(database, "MIGRATIONS", (*released, (step,)))
+    monkeypatch.setattr(database.FORMAT, "migrations", (*released, (step,)))
     with open_history(Settings()) as history:
         rows = history.connection.execute("SELECT local_id, later FROM jobs").fetchall()
     assert rows == [("1", None)]
