@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
+from gisfarm.cli._words import checked
 from gisfarm.config.directory import parse_subject
 from gisfarm.config.ldap import parse_url
 from gisfarm.config.loading import load_settings
 from gisfarm.config.settings import Settings
 from gisfarm.config.values import parse_name, parse_port
 from gisfarm.errors import EXIT_OK, UsageError
-
-_Value = TypeVar("_Value")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,11 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     start = action("start", _start, "start the server, or make it follow changed settings")
     start.add_argument(
-        "--port", type=_argument(parse_port), metavar="N", help="the port (default: 2170)"
+        "--port", type=checked(parse_port), metavar="N", help="the port (default: 2170)"
     )
     start.add_argument(
         "--replicate",
-        type=_argument(_parse_site),
+        type=checked(_parse_site),
         action="extend",
         nargs="+",
         default=[],
@@ -58,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     config.add_argument(
         "--publisher",
-        type=_argument(parse_subject),
+        type=checked(parse_subject),
         metavar="DN",
         help="who may write (default: ldap.bind_dn, else this user on the server's socket)",
     )
@@ -79,7 +76,9 @@ def _start(settings: Settings, args: argparse.Namespace) -> int:
     started = start(settings, args.port, sites)
     print(f"The directory {_ACTIONS[started.action]} at {' and '.join(started.urls)}")
     if started.was_emptied:
-        print("Its old entries could not be kept; the next publish restores them.")
+        print("Its old entries could not be kept; the next publish, or replication, restores them.")
+    if started.action == "started" and (sites or settings.directory.replicate):
+        print("Have cron repeat 'gisfarm directory start' hourly: it keeps an index's memory low.")
     if not started.has_glue:
         print(f"It cannot hold GLUE trees. For those, {GLUE_REMEDY}.", file=sys.stderr)
     return EXIT_OK
@@ -88,6 +87,7 @@ def _start(settings: Settings, args: argparse.Namespace) -> int:
 _ACTIONS = {
     "started": "is running",
     "restarted": "was restarted with the new settings, and is running",
+    "renewed": "was restarted to give back memory, and is running",
     "already running": "is already running",
 }
 
@@ -118,15 +118,3 @@ def _parse_site(text: str) -> tuple[str, str]:
     if not equals:
         raise ValueError("expected SITE=URL, as in INFN-BARI=ldap://ce.example.org:2170")
     return parse_name(site), parse_url(url)
-
-
-def _argument(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
-    """Make argparse show a parser's own words."""
-
-    def checked(text: str) -> _Value:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return checked

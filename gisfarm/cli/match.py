@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 from gisfarm.cli._columns import print_columns
 from gisfarm.cli._listing import UNKNOWN, duration, number, print_json, shown, warn
 from gisfarm.cli._sources import prepare_process
+from gisfarm.cli._words import checked
 from gisfarm.config import load_settings
 from gisfarm.config.values import parse_count, parse_duration, parse_megabytes
 from gisfarm.errors import EXIT_OK, GisfarmError
@@ -33,20 +33,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="URL",
         help="the directory to ask; may repeat, and the first that answers is used",
     )
-    add("--cpus", type=_checked(parse_count), metavar="N", help="the CPUs that the job needs")
+    add("--cpus", type=checked(parse_count), metavar="N", help="the CPUs that the job needs")
     add(
         "--walltime",
-        type=_checked(parse_duration),
+        type=checked(parse_duration),
         metavar="TIME",
         help="its wall-clock time, such as 90m, 12:00:00 or 2d; a bare number is seconds",
     )
     add(
         "--memory",
-        type=_checked(parse_megabytes),
+        type=checked(parse_megabytes),
         metavar="SIZE",
         help="its memory, such as 16G; a bare number is megabytes",
     )
-    add("--gpus", type=_checked(parse_count), metavar="N", help="the GPUs that it needs")
+    add("--gpus", type=checked(parse_count), metavar="N", help="the GPUs that it needs")
     add("--vo", metavar="NAME", help="the user's virtual organization")
     add("--subject", metavar="DN", help="the subject of the user's certificate")
     add("--explain", action="store_true", help="say why each other queue was rejected")
@@ -82,16 +82,6 @@ def run(args: argparse.Namespace) -> int:
     if not result.matches:
         raise _no_match(result, explained=args.explain)
     return EXIT_OK
-
-
-def _checked(parse: Callable[[str], int]) -> Callable[[str], int]:
-    def read(text: str) -> int:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(f"{text!r}: {error}") from None
-
-    return read
 
 
 def _print_matches(result: MatchResult) -> None:

@@ -156,6 +156,12 @@ def _exposure(settings: Settings, target: Target) -> Finding:
 
 
 def _private_server(settings: Settings) -> Iterator[Finding]:
+    if Instance(settings.state_path).is_swollen():
+        yield Finding(
+            "warning",
+            "the index has taken much memory, and takes more with every change",
+            "run 'gisfarm directory start', and have cron repeat it hourly",
+        )
     directory = settings.directory
     if directory.is_open_to_network and os.geteuid() == 0:
         yield Finding(

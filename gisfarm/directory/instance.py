@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -16,6 +17,7 @@ FORMAT_VERSION = 1
 # slapd works inside the folder, so it knows its files by these short names.
 SOCKET_NAME = "ldapi"
 PID_NAME = "slapd.pid"
+MAX_INDEX_MEGABYTES = 512
 _MAX_SOCKET_PATH_BYTES = 100
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
@@ -51,6 +53,18 @@ class Instance:
             return pid if is_slapd and self.folder.samefile(f"/proc/{pid}/cwd") else None
         except (OSError, ValueError):
             return None
+
+    def is_swollen(self) -> bool:
+        """Whether it is an index that needs a restart to give back memory: see `replication`."""
+        pid, launch = self.pid(), self.last_launch()
+        if not (pid and launch and launch.sites):
+            return False
+        try:
+            status = Path(f"/proc/{pid}/status").read_text()
+        except OSError:
+            return False
+        own_kilobytes = sum(map(int, re.findall(r"(?:RssAnon|VmSwap):\s*(\d+)", status)))
+        return own_kilobytes > MAX_INDEX_MEGABYTES * 1024
 
     def belongs_to_another_user(self) -> bool:
         try:

@@ -3,6 +3,9 @@
 All sites share one store, since a slapd thread can read no more than about 27 databases. Yet each
 needs a database of its own, to keep its own place in its site's changes. So each has a hidden relay
 to the store, which writes as the DN of the site's branch: access rules confine it there.
+
+The price is some 300 bytes for each change, until slapd ends: syncrepl notes a change as pending in
+the relay, and the store strikes it off in its own list alone.
 """
 
 from __future__ import annotations

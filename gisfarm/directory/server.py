@@ -28,7 +28,7 @@ _ALREADY_EXISTS = 68
 
 
 class Started(NamedTuple):
-    action: Literal["started", "restarted", "already running"]
+    action: Literal["started", "restarted", "renewed", "already running"]
     urls: list[str]
     has_glue: bool
     # Whether published entries were dropped, which the next publish restores.
@@ -38,7 +38,7 @@ class Started(NamedTuple):
 def start(
     settings: Settings, port: int | None = None, replicate: dict[str, str] | None = None
 ) -> Started:
-    """Start slapd, or restart it if its settings have changed.
+    """Start slapd, or restart it if its settings have changed or it has taken too much memory.
 
     `port` and `replicate` add to the settings, and hold until others are given or `stop` is called.
     """
@@ -60,7 +60,8 @@ def start(
             port_option=port,
             replicate_option=replicate,
         )
-        if pid and last and last.digest == config.digest:
+        is_unchanged = pid and last and last.digest == config.digest
+        if is_unchanged and not instance.is_swollen():
             instance.record(launch)
             _add_top_entries(settings, wanted, has_glue)
             return Started("already running", config.urls, has_glue)
@@ -79,6 +80,8 @@ def start(
         instance.record(launch)
         process.launch(instance, slapd, draft.replace(draft.with_suffix("")), config.urls)
         _add_top_entries(settings, wanted, has_glue)
+        if is_unchanged:
+            return Started("renewed", config.urls, has_glue, was_emptied)
         return Started("restarted" if pid else "started", config.urls, has_glue, was_emptied)
 
 

@@ -9,6 +9,9 @@ import threading
 
 import pytest
 
+from gisfarm.config.settings import Settings
+from gisfarm.directory.checkup import check_directory
+from gisfarm.directory.server import start
 from tests.directory.farms import ALICE, farm, queue_entry, site_entries
 from tests.support.certificates import Authority
 from tests.support.command import free_port, wait_for
@@ -67,6 +70,25 @@ def test_changes_reach_the_index_and_only_what_is_public_does(site, directories)
     assert {(one["state"], one["lag_seconds"]) for one in status(index).values()} == {
         ("in sync", 0)
     }
+
+
+def test_an_index_that_has_taken_too_much_memory_is_restarted(site, directories, monkeypatch):
+    north = site("north")
+    index = directories("index", "", *following(north=north))
+    wait_for(lambda: len(queues(index, "north")) == 2)
+    monkeypatch.delenv("GISFARM_STATE_DIR")
+    settings, before = Settings(state_dir=index.state_dir), index.pid
+
+    def is_warned():
+        return any("memory" in one.message for one in check_directory(settings))
+
+    assert (is_warned(), start(settings).action) == (False, "already running")
+    monkeypatch.setattr("gisfarm.directory.instance.MAX_INDEX_MEGABYTES", 1)
+    assert start(Settings(state_dir=north.state_dir)).action == "already running"
+    assert (is_warned(), start(settings).action) == (True, "renewed")
+    assert (index.pid != before, len(queues(index, "north"))) == (True, 2)
+    set_free_cpus(north, "north", 9)
+    wait_for(lambda: queues(index, "north")["short"] == 9)
 
 
 def test_a_site_that_is_down_or_silent_delays_nobody_and_catches_up(site, directories):
