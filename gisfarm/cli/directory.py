@@ -76,7 +76,7 @@ def _start(settings: Settings, args: argparse.Namespace) -> int:
     started = start(settings, args.port, sites)
     print(f"The directory {_ACTIONS[started.action]} at {' and '.join(started.urls)}")
     if started.was_emptied:
-        print("Its old entries could not be kept; the next publish, or replication, restores them.")
+        print("Its old entries could not be kept; the next publish restores them.")
     if started.action == "started" and (sites or settings.directory.replicate):
         print("Have cron repeat 'gisfarm directory start' hourly: it keeps an index's memory low.")
     if not started.has_glue:
