@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from gisfarm.monitor.keys import MAX_NAME_BYTES, Value, describe, is_name, typed
 from gisfarm.textfiles import decode
@@ -15,7 +16,16 @@ FILE_VARIABLE = "GISFARM_REPORT_FILE"
 # Of more than this between two readings, the older part is skipped.
 MAX_READ_BYTES = 256 * 1024
 MAX_KEYS = 200
+# Each costs a datagram.
+MAX_STATUSES = 10
 _REMEMBERED_BYTES = 256
+
+
+class Written(NamedTuple):
+    # The latest of each key but Status.
+    values: dict[str, Value]
+    # Oldest first.
+    statuses: list[str]
 
 
 def append(path: str, values: Mapping[str, str]) -> bool:
@@ -36,21 +46,25 @@ class Channel:
         # The bytes before the offset. If they change, the file was written anew.
         self._tail = b""
 
-    def read(self, *, to_the_end: bool = False) -> dict[str, Value]:
-        """The latest value of each key written since the last call."""
+    def read(self, *, to_the_end: bool = False) -> Written:
+        """What was written since the last call."""
         try:
             data = self._new_bytes(to_the_end)
         except OSError:
-            return {}
+            data = b""
         values: dict[str, Value] = {}
+        statuses: list[str] = []
         for line in decode(data).split("\n"):
             name, _, text = (part.strip() for part in line.partition("="))
             if is_name(name, MAX_NAME_BYTES) and not name.startswith("#"):
                 key = describe(name)
-                value = typed(key, text)
-                if value is not None and (len(values) < MAX_KEYS or key.name in values):
+                if (value := typed(key, text)) is None:
+                    continue
+                if key.name == "Status":
+                    statuses.append(text)
+                elif len(values) < MAX_KEYS or key.name in values:
                     values[key.name] = value
-        return values
+        return Written(values, statuses[-MAX_STATUSES:])
 
     def _new_bytes(self, to_the_end: bool) -> bytes:
         if self._path is None:

@@ -117,6 +117,8 @@ def _prctl(option: int, value: int) -> None:
 def _inherited_environment() -> dict[str, str]:
     """The environment without the LC_CTYPE that Python sets for itself in the C locale."""
     environment = dict(os.environ)
+    # Python can inherit a variable with no name, but refuses to start a command with one.
+    environment.pop("", None)
     with contextlib.suppress(OSError):
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
         environment.pop("LC_CTYPE", None)

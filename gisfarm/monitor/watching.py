@@ -68,9 +68,11 @@ def watch(
         sampler.sample()
         reports.read_channel()
         pause = max(_SAMPLE_SECONDS, (time.process_time() - spent) / _SAMPLING_SHARE)
-        if reports.has_new_status or time.monotonic() >= due:
+        if time.monotonic() >= due:
             reports.send(sampler.values())
-            due = time.monotonic() + plan.interval_seconds
+            # Reports are closer at first, so that a short job has plots too.
+            now = time.monotonic()
+            due = now + min(plan.interval_seconds, max(pause, now - started))
         with contextlib.suppress(queue.Empty):
             if ending := notices.get(timeout=max(0, min(pause, due - time.monotonic()))):
                 break
@@ -109,18 +111,15 @@ class _Reports:
         self._unsent: dict[str, Value] = {"Status": statuses.RUNNING}
         self._count = 0
 
-    @property
-    def has_new_status(self) -> bool:
-        return "Status" in self._unsent
-
     def read_channel(self, *, to_the_end: bool = False) -> None:
-        # The application's first status must not take the place of Running.
+        # The application's first status must not come before Running.
         if not self._count:
             return
-        for name, value in self._channel.read(to_the_end=to_the_end).items():
-            if name == "Status":
-                self._unsent[name] = value
-            elif name in self._application or len(self._application) < MAX_KEYS:
+        written = self._channel.read(to_the_end=to_the_end)
+        for status in written.statuses:
+            self.send_status(status)
+        for name, value in written.values.items():
+            if name in self._application or len(self._application) < MAX_KEYS:
                 self._application[name] = self._unsent[name] = value
 
     def send_status(self, status: str) -> None:
@@ -134,8 +133,6 @@ class _Reports:
 
     def send_summary(self, measured: Mapping[str, Value], wait_status: int | None) -> None:
         self.read_channel(to_the_end=True)
-        if status := self._unsent.get("Status"):
-            self.send_status(str(status))
         outcome = _outcome(wait_status)
         summary = (
             f"{outcome['JobExitReason']} after {measured['WallTime']:.1f} s, "

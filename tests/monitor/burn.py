@@ -1,4 +1,7 @@
-"""Holds MEGABYTES, and uses SECONDS of CPU in a child that ends and again in an orphan."""
+"""Holds MEGABYTES, and uses SECONDS of CPU in a child that ends and again in an orphan.
+
+What it costs to start and to fill the memory depends on the machine, so it reports that as Setup.
+"""
 
 import os
 import sys
@@ -22,4 +25,6 @@ if __name__ == "__main__":
     os.read(ended, 1)
     os.wait()
     ballast = b"x" * (megabytes << 20)
+    with open(os.environ["GISFARM_REPORT_FILE"], "a") as channel:  # noqa: PTH123
+        print(f"Setup={time.process_time():.3f}", file=channel)
     time.sleep(float(sys.argv[3]))

@@ -69,7 +69,7 @@ def test_known_cpu_and_memory_reach_the_exported_archive(own_slurm, submit, dire
     own_slurm.wait_for_state(local_id, "COMPLETED")
     details = wait_for_state("j", "succeeded")
     values = values_of(details)
-    assert 1.95 <= values["CPUTime"] <= 2.8
+    assert 1.9 <= values["CPUTime"] - values["Setup"] <= 2.8
     assert 200 <= values["MemoryMax"] <= 230
     assert 200 <= max(value for _, value in details.series["Memory"].points) <= 230
 
@@ -86,5 +86,6 @@ def test_known_cpu_and_memory_reach_the_exported_archive(own_slurm, submit, dire
     statistics = meta["statistics"]
     assert statistics["mem_used"]["unit"] == {"base": "B", "prefix": "G"}
     assert 200 <= statistics["mem_used"]["max"] * 1e9 / 2**20 <= 230
-    assert 1.95 <= statistics["cpu_load"]["avg"] * values["WallTime"] <= 2.8
+    exported_cpu_seconds = statistics["cpu_load"]["avg"] * values["WallTime"]
+    assert exported_cpu_seconds == pytest.approx(values["CPUTime"], rel=0.05)
     assert not {"mem_used", "cpu_load", "net_bw"} & set(meta["metaData"]["unmeasured"].split(","))

@@ -124,20 +124,22 @@ def test_the_batch_systems_own_id(variables, expected):
 )
 def test_the_channel_reads_lines_however_they_are_written(tmp_path, text):
     (file := tmp_path / "channel").write_bytes(text.encode())
-    assert Channel(str(file)).read(to_the_end=True) == {"Number of Events": 5, "Note": "a=b"}
+    assert Channel(str(file)).read(to_the_end=True) == ({"Number of Events": 5, "Note": "a=b"}, [])
 
 
 def test_the_channel_survives_half_lines_rewrites_floods_and_removal(tmp_path):
     (file := tmp_path / "channel").write_text("a=1\nb=2")
     channel = Channel(str(file))
-    assert channel.read() == {"a": 1}
+    assert channel.read().values == {"a": 1}
     file.write_text("a=1\nb=23\n")
-    assert channel.read() == {"b": 23}
+    assert channel.read().values == {"b": 23}
     file.write_text("b=4567890\n")
-    assert channel.read() == {"b": 4567890}
+    assert channel.read().values == {"b": 4567890}
     file.write_text("flood=1\n" * MAX_READ_BYTES + "c=3\n")
-    assert channel.read() == {"flood": 1, "c": 3}
+    assert channel.read().values == {"flood": 1, "c": 3}
+    file.write_text("".join(f"status={n}\n" for n in range(100)))
+    assert channel.read() == ({}, [str(n) for n in range(90, 100)])
     file.unlink()
-    assert channel.read() == {}
+    assert channel.read() == ({}, [])
     os.mkfifo(file)
-    assert channel.read() == {}
+    assert channel.read() == ({}, [])

@@ -63,7 +63,7 @@ def has_ended(process):
 def test_known_cpu_and_memory_with_ended_children_and_orphans(receiver):
     gisfarm(*RUN, *BURN, 150, 0.5, 0)
     values = values_of(wait_for_state("j", "succeeded"))
-    assert 0.95 <= values["CPUTime"] <= 1.6
+    assert 0.9 <= values["CPUTime"] - values["Setup"] <= 1.45
     assert 150 <= values["MemoryMax"] <= 180
     assert values["Load"] == pytest.approx(values["CPUTime"] / values["WallTime"], rel=0.02)
     assert values["WorkerNode"] == socket.gethostname()
@@ -189,7 +189,8 @@ def test_commands_start_as_in_a_shell(udp_listener, tmp_path):
 def test_periodic_reports_carry_the_applications_values(receiver, configure):
     configure("monitor: {interval: 1s}")
     script = """
-        printf 'Status=Reading\\nNumber of Events=7\\n' >>"$GISFARM_REPORT_FILE"; echo; read line
+        printf 'Status=Open\\nStatus=Read\\nNumber of Events=7\\n' >>"$GISFARM_REPORT_FILE"
+        echo; read line
         printf 'JobExitCode=9\\nApplication-Summary Info=all well' >>"$GISFARM_REPORT_FILE"
     """
     with started("sh", "-c", script) as process:
@@ -197,9 +198,19 @@ def test_periodic_reports_carry_the_applications_values(receiver, configure):
         wait_for(lambda: len(details_of("j").series["Memory"].points) >= 3)
         process.communicate("\n")
     details = wait_for_state("j", "succeeded")
-    assert [one.status for one in details.statuses] == ["Running", "Reading", "Succeeded"]
+    assert [one.status for one in details.statuses] == ["Running", "Open", "Read", "Succeeded"]
     expected = {"Number of Events": 7, "Application-Summary Info": "all well", "JobExitCode": 0}
     assert expected.items() <= values_of(details).items()
+
+
+def test_a_job_shorter_than_the_interval_has_plots(receiver, configure):
+    configure("monitor: {interval: 1h}")
+    with started(*WAITER):
+        wait_for(lambda: (job := details_of("j")) and len(job.series["CPUTime"].points) >= 3)
+
+
+def test_a_variable_with_no_name_does_not_stop_the_command(udp_listener):
+    assert subprocess.check_output(["env", "=x", *GISFARM, *RUN, "echo", "ran"]) == b"ran\n"
 
 
 def test_a_monitor_below_another_reports_as_a_job_of_its_own(udp_listener):

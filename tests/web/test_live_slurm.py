@@ -7,7 +7,7 @@ from tests.web.support import figures
 
 
 def test_known_cpu_and_memory_appear_on_the_page_of_the_job(own_slurm, directory, serve, open_page):
-    served = serve()
+    served = serve("web: {personal_data: true}")
     monitored = [*GISFARM, "-c", os.environ["GISFARM_CONFIG"], "run", "--", *BURN, "200", "1", "3"]
     local_id = own_slurm.submit("--hold", "--cpus-per-task=2", command=shlex.join(monitored))
     gisfarm("publish")
@@ -22,7 +22,8 @@ def test_known_cpu_and_memory_appear_on_the_page_of_the_job(own_slurm, directory
     page.reload()
     shown = {label: text.split() for label, text in figures(page).items()}
     (cpu, cpu_unit), (memory, memory_unit) = shown["CPU time"], shown["Peak memory"]
-    assert 1.95 <= float(cpu) <= 2.8 and cpu_unit == "s"
+    setup = served.json("job?report=1")["reports"][0]["values"]["Setup"]["value"]
+    assert 1.9 <= float(cpu) - setup <= 2.8 and cpu_unit == "s"
     assert 200 <= float(memory) <= 230 and memory_unit == "MB"
     assert page.get_by_role("img", name="Memory: least").is_visible()
     steps = page.locator(".timeline bdi").all_inner_texts()
