@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import struct
 from collections.abc import Iterable, Iterator
@@ -118,23 +119,32 @@ def _decode(data: bytes) -> Datagram:
     at += 4
     parameters = []
     for _ in range(count):
-        name, at = _string_at(data, at)
-        if not name:
-            # MonALISA stops here too. What follows is no timestamp.
+        (size,) = _SIZE.unpack_from(data, at)
+        if not size:
+            # MonALISA stops at an empty name too. What follows is no timestamp.
             at = len(data)
             break
-        (kind,) = _INT.unpack_from(data, at)
+        start, at = at, at + 8 + size + -size % 4
+        name, kind, number = _name_and_type(data[start:at])
         value: Value
-        if kind == STRING:
-            value, at = _string_at(data, at + 4)
-        elif number := _NUMBERS.get(kind):
-            (value,) = number.unpack_from(data, at + 4)
-            at += 4 + number.size
+        if number:
+            (value,) = number.unpack_from(data, at)
+            at += number.size
         else:
-            raise MalformedError(f"unknown type {kind}")
+            value, at = _string_at(data, at)
         parameters.append(Parameter(name, kind, value))
     timestamp = _SIZE.unpack_from(data, at)[0] if at < len(data) else None
     return Datagram(task, job, tuple(parameters), timestamp, version, password, instance, sequence)
+
+
+@functools.lru_cache(maxsize=1024)
+def _name_and_type(data: bytes) -> tuple[str, int, struct.Struct | None]:
+    """What precedes a value, and how to read it if a number. Reports repeat a few of these."""
+    name, at = _string_at(data, 0)
+    (kind,) = _INT.unpack_from(data, at)
+    if kind != STRING and kind not in _NUMBERS:
+        raise MalformedError(f"unknown type {kind}")
+    return name, kind, _NUMBERS.get(kind)
 
 
 def _string_at(data: bytes, at: int) -> tuple[str, int]:
@@ -146,6 +156,7 @@ def _string_at(data: bytes, at: int) -> tuple[str, int]:
     return data[at + 4 : end].decode("utf-8", "replace"), padded_end
 
 
+@functools.lru_cache(maxsize=16)
 def _is_numbered(version: str) -> bool:
     release = _RELEASE.match(version)
     return release is not None and (int(release[1]), int(release[2] or 0)) >= (2, 2)

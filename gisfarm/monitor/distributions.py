@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Callable, NamedTuple, Optional
@@ -67,26 +67,33 @@ def distribution_of(
 
 
 def _group(label: str, values: list[Value], classes: _Classes) -> Group:
-    counts = Counter(classes.places(values))
+    numbers = sorted([value for value in values if not isinstance(value, str)])
+    if classes.edges:
+        # In sorted numbers, a search for each edge spares one for each number.
+        cuts = [0, *(bisect_left(numbers, edge) for edge in classes.edges[1:-1]), len(numbers)]
+        counts = [end - start for start, end in zip(cuts, [*cuts[1:], len(values)])]
+    else:
+        counted = Counter(classes.places(values))
+        counts = [counted[place] for place in range(len(classes.labels))]
     summary = None
-    if numbers := sorted(value for value in values if not isinstance(value, str)):
+    if numbers:
         median = (numbers[len(numbers) // 2] + numbers[(len(numbers) - 1) // 2]) / 2
         summary = Summary(numbers[0], median, math.fsum(numbers) / len(numbers), numbers[-1])
-    return Group(label, len(values), [counts[i] for i in range(len(classes.labels))], summary)
+    return Group(label, len(values), counts[: len(classes.labels)], summary)
 
 
 def _classes(values: Sequence[Value], most: int) -> _Classes:
     """About `most` classes for the values, and one more for the rest."""
     most = min(max(most, 1), _MAX_BINS)
-    counts = Counter(values)
-    numbers = [value for value in counts if not isinstance(value, str)]
-    are_codes = len(numbers) <= most and all(isinstance(number, int) for number in numbers)
+    numbers = [value for value in values if not isinstance(value, str)]
+    are_codes = all(isinstance(number, int) for number in numbers) and len(set(numbers)) <= most
     # One job that reports "n/a" must not turn a histogram into a list.
-    are_mostly_numbers = 2 * sum(map(counts.__getitem__, numbers)) > len(values)
-    if are_mostly_numbers and len(numbers) > 1 and not are_codes:
-        return _ranges(min(numbers), max(numbers), most, has_text=len(numbers) < len(counts))
+    are_mostly_numbers = 2 * len(numbers) > len(values)
+    if are_mostly_numbers and not are_codes and (low := min(numbers)) < (high := max(numbers)):
+        return _ranges(low, high, most, has_text=len(numbers) < len(values))
+    counts = Counter(values)
     shown = [value for value, _ in counts.most_common(most)]
-    if len(numbers) == len(counts):
+    if len(numbers) == len(values):
         shown.sort()
     places = {value: place for place, value in enumerate(shown)}
     labels = [str(value) for value in shown] + [OTHER] * (len(counts) > most)

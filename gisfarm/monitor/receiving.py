@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import gc
 import mmap
 import pickle
 import select
@@ -31,8 +32,10 @@ _MAX_WAITING = 20_000
 _BATCH = 1000
 _BATCH_SECONDS = 0.1
 _PRUNE_SECONDS = 5
-# Waking for each datagram costs more than reading it. The smallest buffer holds this much.
-_GATHER_SECONDS = 0.003
+# Waking for each datagram costs more than reading it, so they gather in the socket's buffer:
+# briefly in the small one that Linux allows by default, and longer in a larger one.
+_GATHER_SECONDS_PER_BYTE = 0.003 / 425_984
+_MAX_GATHER_SECONDS = 0.02
 
 
 class Orders(NamedTuple):
@@ -50,6 +53,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     # The socket's buffer is small, so its thread must not wait long for its turn.
     sys.setswitchinterval(0.0005)
+    # A batch is many small tuples with no cycles, which the collector would search again and again.
+    gc.set_threshold(100_000)
     with writing(orders.store) as database:
         _Receiving(orders, database).run()
 
@@ -87,13 +92,15 @@ class _Receiving:
         listener = socket.socket(fileno=self._orders.socket_descriptor)
         listener.setblocking(False)
         limit, counters = RateLimit(self._orders.settings), self._counters
+        buffer_bytes = listener.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+        gather_seconds = min(buffer_bytes * _GATHER_SECONDS_PER_BYTE, _MAX_GATHER_SECONDS)
         poller = select.poll()
         for source in (listener, sys.stdin):
             poller.register(source, select.POLLIN)
         is_last_round = False
         while not is_last_round:
             is_last_round = sys.stdin.fileno() in dict(poller.poll())
-            time.sleep(_GATHER_SECONDS)
+            time.sleep(gather_seconds)
             with contextlib.suppress(OSError):
                 for _ in range(_MAX_WAITING):
                     data, sender = listener.recvfrom(MAX_BYTES + 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import sqlite3
 from collections.abc import Iterable
@@ -103,6 +104,7 @@ class Store:
         self._key_ids: dict[str, int] = {name: key for name, key, _ in rows}
         self._numeric: set[str] = {name for name, _, numeric in rows if numeric}
         self._own_key_ids = {key for name, key, _ in rows if name not in STANDARD}
+        self._plotted_key_ids = {key for name, key, _ in rows if describe(name).plotted}
 
     def _add(self, arrival: Arrival) -> None:
         datagram, now, execute = arrival.datagram, arrival.time, self._database.execute
@@ -122,12 +124,12 @@ class Store:
             self._add_status(job, stamp, status)
             values["Status"] = status
         keyed = self._keyed(job, values)
-        for start in range(0, len(keyed), _VALUES_AT_ONCE):
-            flat = [part for key, _, one in keyed[start:][:_VALUES_AT_ONCE] for part in (key, one)]
-            execute(_set_latest(len(flat) // 2), (job, *stamp, *flat))
-        if numbers := {
-            key: one for key, name, one in keyed if describe(name).plotted and type(one) is not str
-        }:
+        flat = list(itertools.chain.from_iterable(keyed.items()))
+        for start in range(0, len(flat), 2 * _VALUES_AT_ONCE):
+            pairs = flat[start : start + 2 * _VALUES_AT_ONCE]
+            execute(_set_latest(len(pairs) // 2), (job, *stamp, *pairs))
+        plotted = self._plotted_key_ids.intersection(keyed)
+        if numbers := {key: keyed[key] for key in plotted if not isinstance(keyed[key], str)}:
             execute(_ADD_SAMPLE, (job, stamp.time // step, stamp.time, _to_json(numbers)))
             samples += 1
             if samples > self._settings.max_samples:
@@ -152,18 +154,18 @@ class Store:
                 values[key.name] = value[:MAX_TEXT_LENGTH] if isinstance(value, str) else value
         return values
 
-    def _keyed(self, job: int, values: dict[str, Value]) -> list[tuple[int, str, Value]]:
-        """The values that are within the limits, with their keys' ids. Standard keys always are."""
+    def _keyed(self, job: int, values: dict[str, Value]) -> dict[int, Value]:
+        """The values that are within the limits, by their keys' ids. Standard keys always are."""
         execute = self._database.execute
         own: set[int] = set()
         if values.keys() <= STANDARD.keys():
             # The usual report: there is nothing to limit, and nothing new to note of its keys.
             if values.keys() <= self._numeric:
-                return [(self._key_ids[name], name, value) for name, value in values.items()]
+                return {self._key_ids[name]: value for name, value in values.items()}
         else:
             held = execute("SELECT key FROM latest WHERE job = ?", (job,))
             own = self._own_key_ids.intersection(key for (key,) in held)
-        keyed = []
+        keyed = {}
         for name, value in values.items():
             key, is_own = self._key_ids.get(name), name not in STANDARD
             if is_own and (
@@ -175,13 +177,15 @@ class Store:
             if key is None:
                 added = execute("INSERT INTO keys (name, numeric) VALUES (?, 0)", (name,))
                 key = self._key_ids[name] = added.lastrowid or 0
+                if describe(name).plotted:
+                    self._plotted_key_ids.add(key)
             if is_own:
                 own.add(key)
                 self._own_key_ids.add(key)
             if name not in self._numeric and not isinstance(value, str):
                 execute("UPDATE keys SET numeric = 1 WHERE id = ?", (key,))
                 self._numeric.add(name)
-            keyed.append((key, name, value))
+            keyed[key] = value
         return keyed
 
     def _add_status(self, job: int, stamp: _Stamp, status: str) -> None:

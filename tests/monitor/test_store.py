@@ -171,6 +171,13 @@ def test_one_key_grouped_by_another():
     assert ask(lambda r: r.distribution("nothing")).groups == []
 
 
+def test_a_range_holds_its_lower_edge_and_text_goes_last():
+    pairs = [(value, None) for value in (0.5, 1, 1, 1.5, 2, "n/a")]
+    found = distribution_of(pairs, is_grouped=False, bins=2, groups=1)
+    assert found.labels == ["0 to 1", "1 to 2", "2 to 3", "(other)"]
+    assert found.groups[0].counts == [1, 3, 1, 1]
+
+
 values = st.floats(-1e100, 1e100) | st.integers(-50, 50) | st.sampled_from("abc")
 
 
