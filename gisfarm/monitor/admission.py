@@ -17,6 +17,10 @@ _WINDOW = 1024
 _REMEMBERED_DATAGRAMS = 200_000
 _REMEMBERED_SENDERS = 200_000
 _RATED_ADDRESSES = 65_536
+_DROP_CAUSES = (
+    *("duplicates", "malformed", "oversized", "wrong_password"),
+    *("rate_limited", "overflowed", "unwritable"),
+)
 
 
 @dataclasses.dataclass
@@ -45,6 +49,11 @@ class Counters:
     def lost(self) -> int:
         """Sent and never admitted. This falls when a late datagram arrives."""
         return self.skipped - self.reordered
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """Received and not stored, by cause."""
+        return {cause: getattr(self, cause) for cause in _DROP_CAUSES}
 
 
 class Arrival(NamedTuple):
@@ -136,4 +145,4 @@ def _decoded(data: bytes) -> apmon.Datagram | None:
     task, job = datagram.task.strip(), datagram.job.strip()
     if not (is_name(task, MAX_ID_BYTES) and is_name(job, MAX_ID_BYTES)):
         return None
-    return datagram._replace(task=task, job=job)
+    return apmon.Datagram(task, job, *datagram[2:])

@@ -38,6 +38,10 @@ def standard_status(text: str) -> str:
     return _BY_SPELLING.get(folded(text), text)
 
 
+def is_standard_status(status: str | None) -> bool:
+    return status in _STATE_OF
+
+
 def cms_status(status: str) -> str:
     return status.lower() if status in (SUBMITTED, RUNNING, SUCCEEDED, FAILED, KILLED) else status
 

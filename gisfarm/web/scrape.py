@@ -11,11 +11,6 @@ from gisfarm.monitor.receiver import Receiver
 from gisfarm.web.metrics import Sample, Usage, jobmanager_samples, queue_samples
 from gisfarm.web.sources import Sources
 
-DATAGRAM_OUTCOMES = (
-    *("stored", "duplicates", "malformed", "oversized"),
-    *("wrong_password", "rate_limited", "overflowed", "unwritable"),
-)
-
 
 def scrape(sources: Sources) -> Iterator[Sample]:
     try:
@@ -52,5 +47,5 @@ def _receiver_samples(receiver: Receiver) -> Iterator[Sample]:
     counters = receiver.counters
     yield Sample("receiver_up", receiver.is_running)
     yield Sample("receiver_lost_datagrams", counters.lost)
-    for outcome in DATAGRAM_OUTCOMES:
-        yield Sample("receiver_datagrams_total", getattr(counters, outcome), {"outcome": outcome})
+    for outcome, count in {"stored": counters.stored, **counters.dropped}.items():
+        yield Sample("receiver_datagrams_total", count, {"outcome": outcome})

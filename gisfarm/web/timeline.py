@@ -37,7 +37,7 @@ def timeline(batch: Document, reports: Sequence[Document]) -> list[Event]:
     events = [Event(moment, text, False) for text, moment in before.items() if moment]
     for report in reports:
         events += [
-            Event(one["time"], one["status"] or "A status of its own", True)
+            Event(one["time"], one["status"] or "A hidden status", True)
             for one in report["statuses"]
             if one["time"]
         ]

@@ -11,7 +11,7 @@ from gisfarm.config.web import WebSettings
 from gisfarm.demo import RECORDING
 from gisfarm.history.record import JobRecord
 from gisfarm.web.guards import ForeignHostError, check_host
-from tests.support.command import gisfarm, wait_for
+from tests.support.command import free_port, gisfarm, wait_for
 from tests.support.samples import sample_farm, sample_job
 from tests.web.support import Served, entries_of, fresh_snapshot, store_history
 
@@ -172,6 +172,18 @@ def test_a_prefix_that_the_proxy_keeps(serve):
     assert answer.headers["Content-Security-Policy"].startswith("default-src 'none'; ")
     assert "unsafe" not in answer.headers["Content-Security-Policy"]
     connection.close()
+
+
+def test_reports_that_are_dropped_do_not_look_like_none(configure, tmp_path):
+    (password := tmp_path / "password").write_text("right")
+    port = free_port(socket.SOCK_DGRAM)
+    configure(f"monitor: {{port: {port}, password_file: {password}}}")
+    with Served() as served:
+        assert "Dropped" not in served.get("reports")[1]
+        wrong = {"GISFARM_MONITOR_PASSWORD": "wrong"}
+        gisfarm("report", f"--to=127.0.0.1:{port}", "--job=j", "a=1", env=wrong)
+        wait_for(lambda: served.json("reports")["receiver"]["dropped"]["wrong_password"] == 1)
+        assert "1 datagram without the password" in served.get("reports")[1]
 
 
 def test_a_taken_web_port_is_an_error(configure):

@@ -34,7 +34,7 @@ def reported_jobs(sources: Sources, query: Query) -> Document:
         and {
             "up": receiver.is_running,
             "address": str(receiver.address),
-            **fields(receiver.counters, ("received", "stored", "lost")),
+            **fields(receiver.counters, ("received", "stored", "lost", "dropped")),
         },
         "states": states,
         "total": page.total,

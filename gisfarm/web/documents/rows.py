@@ -10,7 +10,7 @@ from typing import Any
 from gisfarm.directory.reader import PublishedJob, PublishedJobManager, PublishedQueue
 from gisfarm.history.record import JobRecord
 from gisfarm.monitor.queries import ReportedJob
-from gisfarm.monitor.statuses import SUBMITTED, state_after
+from gisfarm.monitor.statuses import is_standard_status
 
 Document = dict[str, Any]
 
@@ -99,6 +99,5 @@ def report_row(job: ReportedJob, personal: bool) -> Document:
 
 
 def shown_status(status: str | None, personal: bool) -> str | None:
-    """A status in the job's own words may say anything. Only the standard ones move its state."""
-    is_standard = status == SUBMITTED or state_after([SUBMITTED, status or ""]) != "submitted"
-    return status if personal or is_standard else None
+    """A status in the job's own words may say anything."""
+    return status if personal or is_standard_status(status) else None
