@@ -72,7 +72,7 @@ def watch(
             reports.send(sampler.values())
             # Reports are closer at first, so that a short job has plots too.
             now = time.monotonic()
-            due = now + min(plan.interval_seconds, max(pause, now - started))
+            due = now + min(plan.interval_seconds, max(_SAMPLE_SECONDS, now - started))
         with contextlib.suppress(queue.Empty):
             if ending := notices.get(timeout=max(0, min(pause, due - time.monotonic()))):
                 break
