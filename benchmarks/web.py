@@ -106,17 +106,18 @@ def main():
     with (
         tempfile.TemporaryDirectory() as folder,
         PrivateDirectory(Path(folder, "state"), config) as directory,
+        ProcessPoolExecutor(1) as pool,
     ):
         os.environ.update(directory.env)
-        with ProcessPoolExecutor(1) as pool:
-            history = pool.submit(fill_history, 10 * jobs)
-            directory.add(entries_of(fresh_snapshot(large_farm(jobs))))
-            fill(jobs)
-            history.result()
+        # The stores fill on one core while the directory fills and the server starts on another.
+        filling = [pool.submit(fill_history, 10 * jobs), pool.submit(fill, jobs)]
+        directory.add(entries_of(fresh_snapshot(large_farm(jobs))))
         began = time.perf_counter()
         with Served() as served:
             process = psutil.Process(served.process.pid)
             show(f"start of serve with {jobs:,} jobs", f"{time.perf_counter() - began:.1f} s")
+            for task in filling:
+                task.result()
             for path in paths(jobs):
                 before = sum(process.cpu_times()[:4])
                 slowest = max(seconds_for(served, path) for _ in range(ROUNDS))
