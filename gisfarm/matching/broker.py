@@ -94,7 +94,8 @@ def match_queues(
 def _sorted_out(queues: list[PublishedQueue], request: Request, notes: list[str]) -> MatchResult:
     gatekeeper, now = Gatekeeper(queues, request.vo, request.subject), time.time()
     matches, rejections = [], []
-    unchecked: Counter[str] = Counter()
+    unchecked: Counter[tuple[str, str]] = Counter()
+    asks_memory = "farmMaxMemoryMB" in request.sources
     for queue in queues:
         offer, admission = _offer(queue), gatekeeper.admission(queue)
         place = (queue.site, queue.jobmanager.id, queue.name, queue.contact)
@@ -107,11 +108,13 @@ def _sorted_out(queues: list[PublishedQueue], request: Request, notes: list[str]
         figures = (queue.free_cpus, queue.estimated_wait_seconds, queue.worst_wait_seconds)
         matches.append(Match(*place, request.rank.number(offer), *figures, admission.authorization))
         if admission.reason:
-            unchecked[admission.reason] += 1
+            unchecked["authorization", admission.reason] += 1
+        if asks_memory and queue.max_memory_mb is None:
+            unchecked["memory", "they publish no limit, and their nodes may be too small"] += 1
 
     matches.sort(key=lambda one: (one.rank is None, -(one.rank or 0), -(one.free_cpus or 0)))
-    for reason, count in unchecked.items():
-        notes.append(f"authorization was not checked for {count} of the matches: {reason}")
+    for (what, reason), count in unchecked.items():
+        notes.append(f"{what} was not checked for {count} of the matches: {reason}")
     if unranked := sum(one.rank is None for one in matches):
         notes.append(f"Rank is not a number for {unranked} of the matches, which come last")
     return MatchResult(tuple(matches), tuple(rejections), tuple(notes))

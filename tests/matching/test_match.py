@@ -115,6 +115,13 @@ def test_authorization_as_an_anonymous_reader(url, identity, granted, unchecked)
     assert any("authorization was not checked" in note for note in result.notes)
 
 
+def test_a_match_with_no_limit_on_memory_is_not_passed_off_as_checked(url):
+    note = "memory was not checked for 3 of the matches"
+    assert note in match(url, IN_NORTH, "--memory", "1G").stderr
+    assert note in match(url, f"{IN_NORTH} && other.GlueHostMainMemoryRAMSize > 1").stderr
+    assert "memory" not in match(url, IN_NORTH).stderr
+
+
 def test_the_jdl_may_name_the_user(url):
     jdl = f'VirtualOrganisation = "atlas"; CertificateSubject = "{ALICE}"'
     assert {"atlas", "staff"} < set(names(url, jdl))
