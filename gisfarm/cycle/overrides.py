@@ -28,6 +28,7 @@ def matches(pattern: str, queue_name: str) -> bool:
 
 def apply_overrides(farm: Farm, settings: JobManagerSettings, now: int, zone: str) -> Farm:
     """Override and hide queues. Every job of the result is in queues of the result."""
+    farm = _without_repeats(farm)
     shown, hidden = [], []
     for queue in farm.queues:
         overrides = [one for name, one in settings.queues.items() if matches(name, queue.name)]
@@ -45,6 +46,18 @@ def apply_overrides(farm: Farm, settings: JobManagerSettings, now: int, zone: st
         nodes=tuple(node for node in farm.nodes if node.name not in hidden_nodes),
     )
     return _without_homeless_jobs(farm, {queue.name for queue in hidden})
+
+
+def _without_repeats(farm: Farm) -> Farm:
+    """Two entries of one name would be refused in every run."""
+    queues = tuple({queue.name: queue for queue in farm.queues}.values())
+    repeats = len(farm.jobs) - len({job.local_id for job in farm.jobs})
+    repeats += len(farm.queues) - len(queues)
+    if not repeats:
+        return farm
+    jobs = tuple({job.local_id: job for job in farm.jobs}.values())
+    problem = Problem(f"{repeats} job(s) or queue(s) were listed twice, and are published once")
+    return replace(farm, queues=queues, jobs=jobs, problems=(*farm.problems, problem))
 
 
 def _overridden(queue: Queue, overrides: list[QueueSettings], now: int, zone: str) -> Queue:

@@ -61,3 +61,9 @@ def test_a_job_in_an_unlisted_queue_is_reported_and_spares_the_rest():
 def test_a_later_match_can_show_a_queue_again():
     farm = overridden("{'*': {hide: true}, short: {hide: false}}")
     assert [queue.name for queue in farm.queues] == ["short"]
+
+
+def test_what_is_listed_twice_is_published_once_and_reported():
+    farm = overridden("{}", queues=(Queue("short"),) * 2, jobs=(sample_job(),) * 2)
+    assert (len(farm.queues), len(farm.jobs)) == (1, 1)
+    assert "listed twice" in farm.problems[0].public

@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gisfarm.errors import CollectionError
+from gisfarm.providers.pbs.records import read_nodes
 from gisfarm.runner import Result
+from tests.core.test_runner import Chunked
 from tests.pbs.servers import WIDE, XML, Server, job_record, recorded, site, split_jobs
 
 JOBS = split_jobs(recorded("openpbs/qstat_ft_w.txt"))
@@ -235,3 +237,9 @@ def test_a_job_with_an_unreadable_date_is_kept_and_reported():
 
 def test_records_that_are_all_unreadable_are_an_unknown_shape():
     assert "unknown shape" in fails("openpbs", WIDE, "".join(JOBS).replace(" = ", ": "))
+
+
+def test_a_node_whose_state_is_not_on_a_line_of_its_own_is_unreadable():
+    text = "n1\n     Mom = n1 state = free\n     pcpus = 4\n\n"
+    with pytest.raises(CollectionError, match="cut off or in an unknown shape"):
+        read_nodes(Chunked(text.encode(), 100))

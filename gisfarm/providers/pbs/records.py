@@ -95,12 +95,13 @@ def _text_records(command: Command, output: Pieces, heading: str, required: str)
     for piece in filter(str.strip, output.pieces):
         text = piece.lstrip("\n").replace(WRAP, "")
         start = re.match(rf"{heading}(\S+) *\n", text)
-        if start and re.search(f" (?:{required}) = ", text):
+        pairs = _ATTRIBUTE.findall("\n" + text)
+        if start and any(re.fullmatch(required, name) for name, _ in pairs):
             attributes = records[start[1]] = {}
         elif "comment" not in attributes and "note" not in attributes:
             # Only these hold free text, which may have blank lines.
             raise command.failure(CUT_OFF, text)
-        for name, value in _ATTRIBUTE.findall("\n" + text):
+        for name, value in pairs:
             # A limit with several entries repeats its line.
             earlier = f"{attributes[name]}," if name in attributes else ""
             attributes[name] = earlier + value.strip()
