@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
 from gisfarm.config.settings import Settings
-from gisfarm.errors import StateError
-from gisfarm.state import open_private, private_folder, state_errors
+from gisfarm.database import Format
 
-VERSION = 1
-
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
+_VERSION_1 = """
 CREATE TABLE jobs (
     -- Never reused, since links hold it.
     id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -63,9 +59,15 @@ CREATE TRIGGER job_dropped AFTER DELETE ON jobs BEGIN
     DELETE FROM samples WHERE job = old.id;
     DELETE FROM timelines WHERE job = old.id;
 END;
-PRAGMA user_version = {VERSION};
-COMMIT;
 """
+_FORMAT = Format(
+    "store of job reports",
+    b"gisR",
+    # A statement ends where the next line begins another, or a comment on it.
+    [re.split(r"(?<=;)\n(?=CREATE|--)", _VERSION_1)],
+    "that loses only the jobs' own reports",
+)
+store_errors = _FORMAT.errors
 
 
 def store_path(settings: Settings) -> Path:
@@ -75,67 +77,20 @@ def store_path(settings: Settings) -> Path:
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[sqlite3.Connection]:
     """Open the store, and make it if there is none."""
-    private_folder(path.parent)
-    with state_errors(path):
-        # Closing any descriptor of the file would drop this process's SQLite locks on it.
-        if not path.exists():
-            os.close(open_private(str(path), os.O_RDWR | os.O_CREAT))
-    with _connected(path, str(path)) as database:
-        is_new = _is_new(path, database)
-        database.execute("PRAGMA journal_mode = WAL")
+    with _FORMAT.open(path) as database:
+        # The first write of a `with database` block begins its transaction.
+        database.isolation_level = "DEFERRED"
         database.execute("PRAGMA synchronous = NORMAL")
         database.execute("PRAGMA cache_size = -32768")
         database.execute("PRAGMA wal_autocheckpoint = 8192")
         database.execute("PRAGMA journal_size_limit = 67108864")
         database.execute("PRAGMA temp_store = MEMORY")
-        if is_new:
-            database.executescript(_SCHEMA)
         yield database
 
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
     """Open the store for queries. Where there is none, they find nothing, and none is made."""
-    with state_errors(path):
-        exists = path.exists()
-    if exists:
-        with _connected(path, str(path)) as database:
-            database.execute("PRAGMA query_only = ON")
-            if not _is_new(path, database):
-                yield database
-                return
-    with _connected(path, ":memory:") as database:
-        database.executescript(_SCHEMA)
+    with _FORMAT.open(path, create=False) as database:
+        database.execute("PRAGMA query_only = ON")
         yield database
-
-
-@contextlib.contextmanager
-def store_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        raise StateError(
-            f"{path}: {error}",
-            remedy="check the state folder's owner and free space; "
-            "if the file is damaged, move it away, which loses only the jobs' own reports",
-        ) from None
-
-
-@contextlib.contextmanager
-def _connected(path: Path, name: str) -> Iterator[sqlite3.Connection]:
-    with store_errors(path):
-        database = sqlite3.connect(name, timeout=10)
-    with contextlib.closing(database):
-        with store_errors(path):
-            database.execute("PRAGMA schema_version")
-        yield database
-
-
-def _is_new(path: Path, database: sqlite3.Connection) -> bool:
-    version: int = database.execute("PRAGMA user_version").fetchone()[0]
-    if version > VERSION:
-        raise StateError(
-            f"{path}: has format {version}, and this release reads up to {VERSION}",
-            remedy="upgrade gisfarm",
-        )
-    return version == 0

@@ -19,7 +19,7 @@ from gisfarm.config.monitor import Address
 from gisfarm.config.settings import Settings
 from gisfarm.errors import ConfigError, GisfarmError
 from gisfarm.monitor.admission import Counters
-from gisfarm.monitor.database import store_errors, store_path, writing
+from gisfarm.monitor.database import store_path, writing
 from gisfarm.monitor.receiving import COUNTERS, Orders
 from gisfarm.state import locked, state_errors
 from gisfarm.textfiles import read_secret
@@ -68,7 +68,7 @@ class Receiver:
         with contextlib.ExitStack() as held:
             held.enter_context(locked(path.with_suffix(".lock")))
             # Here a damaged or newer file is an error with a remedy, not a child that died.
-            with store_errors(path), writing(path):
+            with writing(path):
                 pass
             with state_errors(path.parent):
                 shared = held.enter_context(tempfile.TemporaryFile(dir=path.parent, buffering=0))

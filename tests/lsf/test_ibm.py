@@ -3,6 +3,7 @@
 import pytest
 
 from gisfarm.providers.lsf.dates import Calendar
+from gisfarm.providers.lsf.product import parse_product
 from gisfarm.runner import Result
 from tests.lsf.cluster import JSON, JSON_ALL, LONG, Cluster, json_listing, json_record
 
@@ -90,3 +91,9 @@ def test_hidden_jobs_are_not_a_smaller_farm(visible):
     farm = version_10(json_listing(*visible)).collect()
     assert farm.job_counts() is None
     assert "SECURE_JOB_INFO_LEVEL" in farm.problems[0].public
+
+
+def test_a_version_of_any_length_can_be_compared():
+    assert parse_product(
+        f"IBM Spectrum LSF 10.2.{'9' * 5000}, Jan 1 2026\nMy cluster name is c\n"
+    ).has_json

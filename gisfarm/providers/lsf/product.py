@@ -16,7 +16,7 @@ class Product(NamedTuple):
     @property
     def has_json(self) -> bool:
         """Whether `bjobs -json` may have the fields that we need. Volclava's does not."""
-        numbers = tuple(map(int, re.findall(r"\d+", self.version)))
+        numbers = tuple(map(int, re.findall(r"\d{1,9}", self.version)))
         return self.family == "ibm" and numbers >= _FIRST_WITH_JSON
 
     @property

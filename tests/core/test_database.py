@@ -1,0 +1,22 @@
+import zlib
+
+import pytest
+
+from gisfarm.events import outbox, pending
+from gisfarm.history import database as history
+from gisfarm.monitor import database as reports
+
+# For each kind of file, a checksum of every released version's step. Add; never change.
+RELEASED = [
+    (history.FORMAT, [0x8A05FEB]),
+    (pending._FORMAT, [0xEFD78E23]),
+    (outbox._FORMAT, [0xF26853E0]),
+    (reports._FORMAT, [0x90F05175]),
+]
+
+
+@pytest.mark.parametrize(("kind", "checksums"), RELEASED, ids=[k.contents for k, _ in RELEASED])
+def test_users_files_were_made_by_these_steps_so_they_never_change(kind, checksums):
+    assert [
+        zlib.crc32(" ".join(" ".join(step).split()).encode()) for step in kind.migrations
+    ] == checksums
