@@ -6,7 +6,6 @@ directory: it is done with a small one before ldap3 has been imported. ldap3 tak
 
 from __future__ import annotations
 
-import contextlib
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,9 +21,7 @@ from gisfarm.directory.target import Target
 from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Change, format_change, parse_entries
 
-# The cost of a transaction grows with the square of its size.
 BATCH_CHANGES = 1000
-TRANSACTION_CHANGES = 100
 BULK_VALUES = 60
 
 _OTHER_ERROR = 80
@@ -100,19 +97,13 @@ class Writer:
         # A file, not a pipe: after a kill, the tool must not find half a record.
         with tempfile.TemporaryFile() as ldif, tempfile.TemporaryFile() as rejected:
             ldif.write("".join(map(format_change, batch)).encode())
-
-            def run(*arguments: str) -> None:
-                ldif.seek(0)
-                kept = (rejected.fileno(), *self._inherited)
-                list(tools.tool_output(self.target, tool, arguments, ldif, pass_fds=kept))
-
-            if self.target.is_private and len(batch) >= TRANSACTION_CHANGES:
-                # One transaction halves slapd's work. If it fails, it has changed nothing.
-                with contextlib.suppress(tools.ToolError):
-                    run("-E", "!txn=commit")
-                    return []
+            ldif.seek(0)
+            # No transaction, though it would halve slapd's work: an index that connects during
+            # one never gets its changes.
+            arguments = ["-c", "-S", f"/dev/fd/{rejected.fileno()}"]
+            kept = (rejected.fileno(), *self._inherited)
             try:
-                run("-c", "-S", f"/dev/fd/{rejected.fileno()}")
+                list(tools.tool_output(self.target, tool, arguments, ldif, pass_fds=kept))
             except tools.ToolError as error:
                 if refusals := _parse_rejections(rejected.read().decode(errors="replace")):
                     return refusals

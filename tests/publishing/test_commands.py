@@ -168,7 +168,7 @@ def test_a_closed_pipe_is_quiet(slurm):
 
 
 def test_large_batches_reach_an_index_that_follows_the_jobs(directories, tmp_path):
-    """They are sent as transactions, which replication must pass on."""
+    """The index first connects while they are written."""
     site = directories("site", "site: S")
     index = directories(
         "index", f"directory: {{replicate: [{{site: S, url: '{site.url}', jobs: true}}]}}"

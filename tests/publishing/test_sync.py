@@ -200,15 +200,3 @@ def test_a_full_database_is_named_holds_the_queues_and_mends_once_the_farm_fits(
     assert server.one("(farmQueueName=short)")["farmTotalJobs"] == ["200"]
     publish(jobs=[sample_job(f"new{n}", name="x" * 20_000) for n in range(20)])
     assert publish.is_exact()
-
-
-def test_a_refusal_in_a_large_batch_spares_the_rest_of_it(publish, directory):
-    jobs = [sample_job(str(n), cpus="x" if n == 70 else 1) for n in range(150)]
-    with pytest.raises(RefusedError, match="1 change"):
-        publish(jobs=jobs)
-    assert len(directory.search("(objectClass=farmJob)")) == 149
-    # Unlike a wrong value, an entry that is missing shows only when the transaction commits.
-    publish(jobs=jobs[:70] + jobs[71:])
-    directory.delete_tree(publish.dn("(farmLocalJobID=100)"))
-    publish(jobs=[sample_job(str(n), "held") for n in range(150)])
-    assert publish.is_exact()

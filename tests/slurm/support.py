@@ -117,4 +117,7 @@ def text_provider(**answers):
 
 
 def collect_text(finished_since=None, **answers):
+    # Busy nodes with no job at all would be a failure.
+    if "nodes" in answers:
+        answers.setdefault("squeue", job())
     return text_provider(**answers).collect(finished_since)

@@ -111,7 +111,7 @@ def test_a_partition_without_nodes_that_is_inactive():
 
 def test_a_slurm_with_nothing_in_it():
     farm = collect_text(
-        nodes="No nodes in the system\n", partitions="No partitions in the system\n"
+        squeue="", nodes="No nodes in the system\n", partitions="No partitions in the system\n"
     )
     assert (farm.queues, farm.nodes, farm.jobs, farm.problems) == ((), (), (), ())
 
