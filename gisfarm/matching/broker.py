@@ -109,8 +109,8 @@ def _sorted_out(queues: list[PublishedQueue], request: Request, notes: list[str]
         matches.append(Match(*place, request.rank.number(offer), *figures, admission.authorization))
         if admission.reason:
             unchecked["authorization", admission.reason] += 1
-        if asks_memory and queue.max_memory_mb is None:
-            unchecked["memory", "they publish no limit, and their nodes may be too small"] += 1
+        if asks_memory and not {"farmMaxMemoryMB", "farmNodeMemoryMB"} & offer.keys():
+            unchecked["memory", "they publish neither a limit nor the size of their nodes"] += 1
 
     matches.sort(key=lambda one: (one.rank is None, -(one.rank or 0), -(one.free_cpus or 0)))
     for (what, reason), count in unchecked.items():

@@ -85,7 +85,7 @@ def _request(assignments: list[Assignment], needs: Needs) -> Request:
         "farmTotalCPUs": _cpus(job) if needs.cpus is None else needs.cpus,
         "farmTotalGPUs": _count(job, _GPU_NAMES) if needs.gpus is None else needs.gpus,
         "farmMaxWallClockTime": needs.walltime_seconds,
-        "farmMaxMemoryMB": needs.memory_mb,
+        "GlueHostMainMemoryRAMSize": needs.memory_mb,
     }
     clauses += [_formula(f"other.{name} >= {value:d}") for name, value in least.items() if value]
     rank = Formula(resolved("rank", job)) if "rank" in job else _formula(DEFAULT_RANK)

@@ -96,7 +96,6 @@ _GLUE_SYNONYMS = {
     "farmRunningJobs": "GlueCEStateRunningJobs",
     "farmMaxRunningJobs": "GlueCEPolicyMaxRunningJobs",
     "farmMaxTotalJobs": "GlueCEPolicyMaxTotalJobs",
-    "farmMaxMemoryMB": "GlueHostMainMemoryRAMSize",
     "farmPriority": "GlueCEPolicyPriority",
     "farmScratchPath": "GlueSubClusterWNTmpDir",
     "farmCloseStorageElement": "GlueCESEBindGroupSEUniqueID",
@@ -115,6 +114,9 @@ _GLUE = {
     "GlueCEPolicyMaxObtainableCPUTime": _converted("farmMaxCPUTime", _minutes),
     "GlueCEPolicyMaxWaitingJobs": _derived(lambda: [UNLIMITED]),
     "GlueCEPolicyMaxSlotsPerJob": _derived(lambda: [UNLIMITED]),
+    "GlueHostMainMemoryRAMSize": _derived(
+        lambda limit, node: sorted(limit + node)[:1], "farmMaxMemoryMB", "farmNodeMemoryMB"
+    ),
     "GlueCEInfoDefaultSE": _derived(lambda elements: elements[:1], "farmCloseStorageElement"),
     "GlueCEAccessControlBaseRule": _converted("farmAuthorizedVO", "VO:{}".format),
     "GlueCEInfoJobManager": _converted(

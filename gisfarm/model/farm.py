@@ -114,6 +114,7 @@ def _capacity(nodes: Sequence[Node]) -> Capacity:
         free_cpus,
         total_gpus,
         free_gpus,
+        max((node.memory_mb for node in nodes if node.memory_mb), default=None),
         tuple(sorted({node.architecture for node in nodes if node.architecture})),
         tuple(sorted({node.operating_system for node in nodes if node.operating_system})),
     )

@@ -10,6 +10,8 @@ class Capacity(NamedTuple):
     free_cpus: Optional[int]
     total_gpus: Optional[int]
     free_gpus: Optional[int]
+    # Of the largest node.
+    node_memory_mb: Optional[int]
     architectures: tuple[str, ...]
     operating_systems: tuple[str, ...]
 

@@ -104,6 +104,7 @@ OBJECT_CLASSES = (
             Attribute(37, "farmMaxWallClockTime", "integer",
                       "Limit on the wall-clock time of a job, seconds"),
             Attribute(38, "farmMaxMemoryMB", "integer", "Limit on the memory of a job, MiB"),
+            Attribute(51, "farmNodeMemoryMB", "integer", "Memory of the largest node, MiB"),
             Attribute(39, "farmRunWindow", "text", "When the queue dispatches", multiple=True),
             Attribute(40, "farmPriority", "integer", "On the scale of the batch system"),
             _VALID_UNTIL,

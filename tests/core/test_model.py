@@ -30,6 +30,11 @@ def test_only_usable_nodes_count_and_free_stays_within_total():
     assert sample_farm(nodes=nodes).capacity()[:4] == (8, 4, 0, 0)
 
 
+def test_node_memory_is_that_of_the_largest_node():
+    nodes = (Node("a", True, 1, 1, 2000), Node("b", True, 1, 1, 8000), Node("c", True, 1, 1))
+    assert sample_farm(nodes=nodes).capacity().node_memory_mb == 8000
+
+
 def test_unknown_is_not_zero():
     assert sample_farm(nodes=(Node("a", True, None, None),)).capacity()[:4] == (None,) * 4
     assert sample_farm(sees_all_jobs=False).job_counts() is None

@@ -15,7 +15,12 @@ QUEUES = {
     "north": {
         "short": {"farmMaxWallClockTime": 3600, "farmEstimatedWait": 10, "farmMaxMemoryMB": 2048},
         "long": {"farmEstimatedWait": 9000, "farmTotalCPUs": 512, "farmFreeCPUs": 100},
-        "gpu": {"farmEstimatedWait": 10, "farmTotalGPUs": 2, "farmFreeCPUs": 8},
+        "gpu": {
+            "farmEstimatedWait": 10,
+            "farmTotalGPUs": 2,
+            "farmFreeCPUs": 8,
+            "farmNodeMemoryMB": 4096,
+        },
         "new\x1b[2J": {},
         "shut": {"farmQueueStatus": "closed", "farmEstimatedWait": 0},
     },
@@ -87,6 +92,7 @@ def test_a_job_may_rank_as_it_likes(url):
         (["--walltime", "1h", "--memory", "2G"], ["gpu", "short", "long"]),
         (["--walltime", "01:00:01"], ["gpu", "long"]),
         (["--memory", 2049], ["gpu", "long"]),
+        (["--memory", 4097], ["long"]),
     ],
 )
 def test_flags_need_no_file(url, options, expected):
@@ -116,7 +122,7 @@ def test_authorization_as_an_anonymous_reader(url, identity, granted, unchecked)
 
 
 def test_a_match_with_no_limit_on_memory_is_not_passed_off_as_checked(url):
-    note = "memory was not checked for 3 of the matches"
+    note = "memory was not checked for 2 of the matches"
     assert note in match(url, IN_NORTH, "--memory", "1G").stderr
     assert note in match(url, f"{IN_NORTH} && other.GlueHostMainMemoryRAMSize > 1").stderr
     assert "memory" not in match(url, IN_NORTH).stderr
