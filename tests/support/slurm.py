@@ -129,7 +129,7 @@ class SlurmLab:
             capture_output=True,
             timeout=900,
         )
-        assert not (check and done.returncode), f"{argv}: {done.stderr.decode(errors='replace')}"
+        assert not (check and done.returncode), f"{argv}: {done.stderr or done.stdout[-800:]}"
         return done.stdout.decode(errors="replace")
 
     def submit(self, *options, command="exec /bin/sleep 3600"):
