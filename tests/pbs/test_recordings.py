@@ -68,7 +68,7 @@ def test_openpbs_details():
     farm = server.collect()
     jobs = {job.local_id: job for job in farm.jobs}
     assert (farm.lrms_type, farm.lrms_version, farm.cluster_name) == ("pbs", "23.06.06", "pbsa")
-    assert farm.capacity(by_name(farm)["gpu"]) == (4, 2, 2, 0, (), ("Linux",))
+    assert farm.capacity(by_name(farm)["gpu"]) == (4, 2, 2, 0, 16384, (), ("Linux",))
     running, queued_task = jobs["3.pbsa"], jobs["12[3].pbsa"]
     assert running.submit_time == running.start_time == utc("2026-12-25 09:01:52")
     assert server.environments[WIDE] == {"TZ": "UTC"}
@@ -86,7 +86,7 @@ def test_openpbs_details():
 def test_torque_details():
     farm = Server("torque").collect()
     assert (farm.lrms_version, farm.cluster_name) == ("6.1.3", "tq")
-    assert farm.capacity() == (20, 6, None, None, ("x86_64",), ("Linux",))
+    assert farm.capacity() == (20, 6, None, None, 24103, ("x86_64",), ("Linux",))
     job = farm.jobs[0]
     assert (job.submit_time, job.start_time, job.wall_seconds) == (1798190432, 1798190434, 45)
 
