@@ -29,7 +29,8 @@ def site_dn(site: str) -> str:
 def data_database(
     settings: DirectorySettings, suffix: str, folder: str, publisher: str, *, with_glue: bool
 ) -> Database:
-    indexed = ["objectClass", "entryCSN", "entryUUID", *_INDEXED[suffix]]
+    # Without entryCSN, a follower that comes back is sent every entry again.
+    indexed = ["objectClass", "entryCSN", *_INDEXED[suffix]]
     directives: list[Directive] = [
         ("rootdn", publisher),
         ("maxsize", str(settings.max_size * 1024 * 1024)),
