@@ -152,7 +152,8 @@ def measure(size, rounds, with_peers, folder):
 def measure_small_farm(folder):
     with SlurmLab(samples=True) as slurm, PrivateDirectory(folder / "state", "") as directory:
         runs = [publish({**slurm.env, **directory.env})[0] for _ in range(11)]
-    print("A small farm: 7 queues, 4 nodes, 69 jobs")
+        queues, jobs = (len(directory.search(f"(objectClass=farm{c})")) for c in ("Queue", "Job"))
+    print(f"A small farm: {queues} queues, {jobs} jobs")
     show("gisfarm", runs[1:], "s", "under 0.5")
 
 

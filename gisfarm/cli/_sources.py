@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import signal
 import sys
@@ -40,6 +41,8 @@ def chosen_schemas(args: argparse.Namespace, settings: Settings) -> list[SchemaN
 def prepare_process() -> None:
     # A run is short, and the collector would scan its 100,000 jobs again and again.
     gc.disable()
+    # The interpreter collects all the same as it ends, but not what is frozen.
+    atexit.register(gc.freeze)
     # A thread that feeds or reads a command must not wait 5 ms for each turn.
     sys.setswitchinterval(0.0005)
     # Unwind, so that batch commands, which have sessions of their own, are not left running.

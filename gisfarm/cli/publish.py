@@ -23,9 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    _sources.prepare_process()
     from gisfarm.cycle.publishing import publish
 
-    _sources.prepare_process()
     settings = load_settings(args.config)
     schemas = _sources.chosen_schemas(args, settings)
     with progress() as report:

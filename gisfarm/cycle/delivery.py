@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from gisfarm.background import Background
 from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
 from gisfarm.cycle.observing import Observation
@@ -34,11 +35,12 @@ class Delivery:
         writer = Writer(writing_target(settings, request.url), writers_lock)
         self._settings, self._request = settings, request
         self._server = "private" if writer.target.is_private else writer.target.url
+        # Each is run once, to tell its version.
+        tools = Background(lambda: list(map(find_tool, ("ldapsearch", "ldapmodify"))))
         self._renderer = Renderer(settings.templates)
         for schema in request.schemas:
             self._renderer.compile(schema)
-        for tool in ("ldapsearch", "ldapmodify"):
-            find_tool(tool)
+        tools.result()
         self._root_dns: list[str] = []
         self._sync = Synchronizer(
             writer,
