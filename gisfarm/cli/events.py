@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gisfarm.cli._listing import shown
+from gisfarm.cli._lists import add_list
 from gisfarm.cli._words import checked, counted, named_clusters, warn
 from gisfarm.config import load_settings
 from gisfarm.config.events import parse_broker, parse_topic_filter
@@ -26,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "store the jobs of saved events"
     read = actions.add_parser("read", help=text, description=f"{text.capitalize()}.")
     read.set_defaults(action=_read, broker=None, topics=None)
-    read.add_argument(
+    add_list(
+        read,
         "files",
         nargs="+",
         type=Path,

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gisfarm.cli._listing import shown
+from gisfarm.cli._lists import add_list
 from gisfarm.cli._progress import progress
 from gisfarm.cli._words import checked, counted, named_clusters, warn
 from gisfarm.config import load_settings
@@ -41,8 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         added.set_defaults(action=function)
         return added
 
-    add = action("import", _import, "merge logs and archives into the history").add_argument
-    add("files", nargs="+", type=Path, metavar="FILE", help="a file, a folder, or - for stdin")
+    merge = action("import", _import, "merge logs and archives into the history")
+    text = "a file, a folder, or - for stdin"
+    add_list(merge, "files", nargs="+", type=Path, metavar="FILE", help=text)
+    add = merge.add_argument
     add("--cluster", type=checked(parse_name), help="the cluster that the jobs ran on")
     add("--timezone", type=checked(time_zone), metavar="ZONE", help="the zone of sacct's times")
 
@@ -80,7 +83,8 @@ def _add_selection(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("which jobs").add_argument
     for name in ("cluster", "queue", "user"):
         add(f"--{name}", type=checked(parse_name), help=f"only those of this {name}")
-    add("--state", type=str.lower, choices=OUTCOMES, help="only those that ended in this way")
+    text = f"only those that ended in this way: {', '.join(OUTCOMES)}"
+    add("--state", type=str.lower, choices=OUTCOMES, metavar="STATE", help=text)
     add(
         "--since",
         type=checked(_instant),

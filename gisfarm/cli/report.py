@@ -7,6 +7,7 @@ import os
 import shlex
 import sys
 
+from gisfarm.cli._lists import add_list
 from gisfarm.cli._reporting import NO_DESTINATION, add_job_arguments
 from gisfarm.errors import EXIT_OK, GisfarmError, UsageError
 
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="Submitted, FailedToSubmit, DataSetNotAvailable, 'Terminated by the User', "
         "or one of your own",
     )
-    parser.add_argument("values", nargs="*", metavar="KEY=VALUE", help="a value to report")
+    add_list(parser, "values", nargs="*", metavar="KEY=VALUE", help="a value to report")
 
 
 def run(args: argparse.Namespace) -> int:
