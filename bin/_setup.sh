@@ -100,7 +100,8 @@ install_gisfarm() {
     if ! cmp -s "$CHECKOUT/setup.cfg" "$stamp"; then
         say "Installing gisfarm[$1] and its libraries from PyPI into $VENV"
         "${pip[@]}" install 'pip>=22'
-        "${pip[@]}" install --editable "${CHECKOUT}[$1]"
+        # Recent releases of pip pass on a note that setuptools makes of any editable install.
+        PYTHONWARNINGS='ignore:Editable installation' "${pip[@]}" install --editable "${CHECKOUT}[$1]"
         cp "$CHECKOUT/setup.cfg" "$stamp"
     fi
     "$VENV/bin/python" -m compileall -qq "$CHECKOUT/gisfarm" || true
