@@ -150,7 +150,7 @@ def warn_of_failures(reader: Reader) -> None:
 def warn_of_health(jobmanagers: Sequence[PublishedJobManager]) -> None:
     unwell = [one for one in jobmanagers if one.health != "ok"]
     for one in unwell[:_MAX_STALE_WARNINGS]:
-        causes = "".join(f": {shown(cause)}" for cause in one.health_info)
+        causes = f": {'; '.join(map(shown, one.health_info))}" if one.health_info else ""
         warn(f"{shown(one.site)} {shown(one.id)} is {shown(one.health)}, {age_of(one)}{causes}")
     if unwell[_MAX_STALE_WARNINGS:]:
         warn(f"{len(unwell) - _MAX_STALE_WARNINGS} more jobmanagers are stale or degraded")

@@ -37,7 +37,8 @@ def _findings(history: History) -> Iterator[Finding]:
     if not os.access(path, os.W_OK):
         yield Finding("critical", f"{path}: not writable", "give it to the user that publishes")
     jobs = queries.count_jobs(history)
-    yield Finding("ok", f"history: {jobs:,} finished jobs in {size / 1024**2:,.1f} MB")
+    noun = "job" if jobs == 1 else "jobs"
+    yield Finding("ok", f"history: {jobs:,} finished {noun} in {size / 1024**2:,.1f} MB")
     for cluster in queries.published_clusters(history):
         recent = queries.recent_jobs(history, queries.Selection(cluster), _RECENT_JOBS)
         vanished = sum(job.source == "vanished" for job in recent)

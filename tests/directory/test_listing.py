@@ -4,12 +4,13 @@ import csv
 import io
 import json
 import re
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gisfarm.cli._listing import duration, shown
+from gisfarm.cli._listing import duration, shown, warn_of_health
 from gisfarm.csvtext import safe_cell
 from tests.directory.farms import farm, job_entry, queue_entry, site_entries
 from tests.support.command import free_port, gisfarm
@@ -49,6 +50,13 @@ def test_a_queue_in_json_and_csv(filled):
     table = list(csv.DictReader(io.StringIO(filled.gisfarm("queues", "--csv").stdout)))
     assert list(table[0]) == list(row)
     assert (table[0]["authorized_vos"], table[0]["max_wall_seconds"]) == ("kelp", "")
+
+
+def test_a_warning_keeps_its_causes_apart(capsys):
+    causes = ("jobs are hidden", "a module tree cannot be read")
+    unwell = Mock(site="north", id="ce", health="degraded", collected_at=None, health_info=causes)
+    warn_of_health([unwell])
+    assert capsys.readouterr().err.endswith(": jobs are hidden; a module tree cannot be read\n")
 
 
 def test_stale_data_says_so_in_every_form(filled):
