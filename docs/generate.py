@@ -1,5 +1,6 @@
 """Writes the files that follow from the code. Run it as `python -m docs.generate`."""
 
+import argparse
 import re
 import textwrap
 from pathlib import Path
@@ -17,6 +18,10 @@ NOTICE = ".. Written by `python -m docs.generate`; edit {}.\n\n"
 
 _SYNTAXES = {"opaque": "text", "time": "GeneralizedTime", "boolean": "TRUE or FALSE"}
 _READERS = {"public": "", "personal": "readers only", "testable": "readers; others by equality"}
+_PATHS = {
+    **dict.fromkeys(("FILE", "FILE.jdl", "PATH", "TRACE"), shtab.FILE),
+    "DIR": shtab.DIRECTORY,
+}
 _MAN_SECTIONS = """\
 .SH ENVIRONMENT
 .TP
@@ -25,6 +30,15 @@ The configuration file, unless \\fB\\-c\\fR names one.
 .TP
 GISFARM_STATE_DIR
 The state folder; by default ~/.local/state/gisfarm.
+.TP
+GISFARM_MONITOR_TO, GISFARM_MONITOR_PASSWORD
+Where \\fBrun\\fR and \\fBreport\\fR send, and the receiver's password.
+.TP
+GISFARM_TASK_ID, GISFARM_JOB_ID
+The job that they report on, as \\fBreport \\-\\-new\\fR exports it.
+.TP
+GISFARM_REPORT_FILE
+Set by \\fBrun\\fR: the file to which its command may append KEY=VALUE lines.
 .SH FILES
 ~/.config/gisfarm/gisfarm.yaml, else /etc/gisfarm/gisfarm.yaml. Neither need exist.
 .SH EXIT STATUS
@@ -101,11 +115,32 @@ def attributes_page():
     return page.rstrip() + "\n"
 
 
+def parsers_below(parser):
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield command
+                yield from parsers_below(command)
+
+
+def completion(shell):
+    parser = build_parser()
+    for command in (parser, *parsers_below(parser)):
+        for action in command._actions:
+            if action.metavar in _PATHS:
+                action.complete = _PATHS[action.metavar]
+    return shtab.complete(parser, shell)
+
+
 def man_page():
     parser = build_parser()
+    for command in parsers_below(parser):
+        command.description = None  # It repeats the summary under the heading.
     parser.man_short_description = "publish a Slurm, PBS or LSF farm in an LDAP directory"
     body = str(Manpage(parser, format="single-commands-section")).partition("\n")[2]
-    return f'.TH GISFARM 1 "" "gisfarm {__version__}" "User Commands"\n{body}{_MAN_SECTIONS}'
+    title = f'.TH GISFARM 1 "" "gisfarm {__version__}" "User Commands"'
+    # Hyphenation and justification would break up flags and their values.
+    return f"{title}\n.nh\n.ad l\n{body}{_MAN_SECTIONS}"
 
 
 def exact_files():
@@ -121,8 +156,8 @@ def parser_files():
     """The files whose layout also depends on the versions of Python and of the generators."""
     return {
         "docs/gisfarm.1": man_page(),
-        "etc/completion/gisfarm": shtab.complete(build_parser(), "bash"),
-        "etc/completion/_gisfarm": shtab.complete(build_parser(), "zsh"),
+        "etc/completion/gisfarm": completion("bash"),
+        "etc/completion/_gisfarm": completion("zsh"),
     }
 
 

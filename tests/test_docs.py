@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import shutil
 import subprocess
 import textwrap
 
@@ -65,13 +66,37 @@ def test_man_page_and_completion_know_every_command_and_flag(name):
     assert {word for word in words_of(build_parser()) if word not in text} == set()
 
 
-def test_bash_completes_a_flag():
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("publish --dr", "--dry-run"),
+        ("-c jo", "job.jdl jobs"),
+        ("match job.", "job.jdl"),
+        ("history import job.", "job.jdl"),
+        ("ldif --replay jo", "jobs"),
+    ],
+)
+def test_bash_completes_flags_and_paths(line, expected, tmp_path):
+    (tmp_path / "job.jdl").touch()
+    (tmp_path / "jobs").mkdir()
     script = (
         f"source {CHECKOUT}/etc/completion/gisfarm\n"
-        "COMP_WORDS=(gisfarm publish --dr); COMP_CWORD=2\n"
+        f"COMP_WORDS=(gisfarm {line}); COMP_CWORD={len(line.split())}\n"
         '$(complete -p gisfarm | sed "s/.*-F //; s/ .*//"); echo "${COMPREPLY[@]}"'
     )
-    assert subprocess.check_output(["bash", "-c", script], text=True) == "--dry-run\n"
+    offered = subprocess.check_output(["bash", "-c", script], text=True, cwd=tmp_path)
+    assert sorted(offered.split()) == expected.split()
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_systemd_takes_the_units(tmp_path):
+    units = []
+    for unit in CHECKOUT.glob("etc/systemd/*"):
+        units.append(tmp_path / unit.name)
+        units[-1].write_text(unit.read_text().replace("/opt/gisfarm/bin/gisfarm", "/bin/true"))
+    done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "gisfarm-" not in done.stderr
 
 
 def test_the_python_example(slurm, directory, capsys):
