@@ -29,7 +29,6 @@ from gisfarm.textfiles import read_secret
 class _Parts(NamedTuple):
     core_schema: Path
     glue_schemas: list[Path]
-    modules: list[Path]
     databases: list[Database]
 
 
@@ -37,7 +36,7 @@ def site_slapd_conf(settings: Settings, data_folder: Path, publisher: str | None
     parts = _parts(settings, data_folder, publisher)
     loads = [
         *(("include", quoted(file)) for file in (parts.core_schema, *parts.glue_schemas)),
-        *(("moduleload", quoted(file)) for file in parts.modules),
+        *(("moduleload", name) for name in MODULES),
     ]
     return "".join(
         [
@@ -54,12 +53,13 @@ def site_slapd_conf(settings: Settings, data_folder: Path, publisher: str | None
 
 def site_config_ldif(settings: Settings, data_folder: Path, publisher: str | None = None) -> str:
     parts = _parts(settings, data_folder, publisher)
+    # By name: given a path, slapd does not see that it has the module already, and hangs.
     modules = (
         Entry(
             "cn=module,cn=config",
-            {"objectClass": ["olcModuleList"], "cn": ["module"], "olcModuleLoad": [str(file)]},
+            {"objectClass": ["olcModuleList"], "cn": ["module"], "olcModuleLoad": [name]},
         )
-        for file in parts.modules
+        for name in MODULES
     )
     return "".join(
         [
@@ -100,8 +100,7 @@ def _parts(settings: Settings, data_folder: Path, publisher: str | None) -> _Par
         rootpw = ("rootpw", hashed(read_secret(password_file, ConfigError), salt))
         databases[0] = databases[0]._replace(directives=(*databases[0].directives, rootpw))
     databases += reader_accounts(settings.directory.readers, salt, accounts_folder)
-    core_schema, modules = _server_files()
-    return _Parts(core_schema, glue_schemas, modules, databases)
+    return _Parts(_core_schema(), glue_schemas, databases)
 
 
 def _publisher(settings: Settings, named: str | None) -> str:
@@ -117,13 +116,12 @@ def _publisher(settings: Settings, named: str | None) -> str:
     return local_user_dn(os.geteuid(), os.getegid())
 
 
-def _server_files() -> tuple[Path, list[Path]]:
+def _core_schema() -> Path:
     """This machine's, else Debian's: the server may well run on another."""
     try:
-        slapd = find_slapd()
+        return find_slapd().core_schema
     except DirectoryError:
-        return Path("/etc/ldap/schema/core.schema"), [Path("/usr/lib/ldap", n) for n in MODULES]
-    return slapd.core_schema, [file for name in MODULES if (file := slapd.module(name))]
+        return Path("/etc/ldap/schema/core.schema")
 
 
 def _folder_note(parts: _Parts) -> str:

@@ -25,6 +25,21 @@ def test_a_sites_server_takes_every_tree_and_can_be_followed(
     wait_for(lambda: len(index.search("(objectClass=farmQueue)")) == 10)
 
 
+@pytest.mark.parametrize(
+    ("form", "modules"),
+    [
+        ("cn=config", ["back_mdb"]),
+        ("cn=config", ["back_mdb.la", "syncprov.la"]),
+        ("slapd.conf", ["back_mdb.la"]),
+    ],
+)
+def test_a_server_may_have_the_modules_already(site_server, configure, form, modules):
+    server = site_server(form=form, modules=modules)
+    configure(server.ldap_settings())
+    gisfarm("publish", "--replay", RECORDINGS / "openpbs")
+    assert len(server.search("(objectClass=farmQueue)")) == 10
+
+
 def test_with_no_credentials_the_publisher_is_this_user():
     assert f'rootdn "gidNumber={os.getegid()}+uidNumber={os.geteuid()},' in (
         gisfarm("directory", "config").stdout

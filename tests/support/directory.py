@@ -125,7 +125,8 @@ class SiteServer(_Server):
 
     It listens at `url` (with StartTLS), `ldaps_url` and `ldapi_url`. `ldap_settings(way)` gives
     the YAML that publishes to it. `config` is more YAML for `directory config`, and `edit` may
-    change what that prints. `certificate` holds arguments for `Authority.issue`.
+    change what that prints. `certificate` holds arguments for `Authority.issue`, and `modules`
+    are those that the server has loaded before.
     """
 
     BIND_DN = "cn=publisher,o=grid"
@@ -133,7 +134,15 @@ class SiteServer(_Server):
     WAYS = ("ldap", "ldaps", "start_tls", "ldapi", "certificate")
 
     def __init__(
-        self, folder, *, max_size="1GB", form="slapd.conf", config="", edit=None, certificate=None
+        self,
+        folder,
+        *,
+        max_size="1GB",
+        form="slapd.conf",
+        config="",
+        edit=None,
+        certificate=None,
+        modules=(),
     ):
         self.folder = Path(folder)
         self.authority = Authority(self.folder / "ca")
@@ -147,7 +156,7 @@ class SiteServer(_Server):
         self._socket = Path(tempfile.gettempdir(), f"gisfarm-{uuid.uuid4().hex[:12]}.ldapi")
         self.ldapi_url = f"ldapi://{quote(str(self._socket), safe='')}"
         self.admin = ("-x", "-H", self.url, "-D", self.BIND_DN, "-w", self.PASSWORD)
-        self.form = form
+        self.form, self._modules = form, modules
         self.printed = (edit or str)(self._print_config(max_size, config))
         self._process = None
 
@@ -182,7 +191,8 @@ class SiteServer(_Server):
         try:
             wait_for(self._listens)
             if self.form == "cn=config" and is_new:
-                ldap_tool("ldapadd", *AS_LOCAL_USER, "-H", self.ldapi_url, input=self.printed)
+                command = ("ldapadd", "-c", *AS_LOCAL_USER, "-H", self.ldapi_url)
+                ldap_tool(*command, input=self.printed, expect=None if self._modules else 0)
         except BaseException:
             self.stop()
             raise
@@ -215,6 +225,7 @@ class SiteServer(_Server):
             f'TLSCertificateKeyFile "{self.certificate.key_file}"\n'
             f'authz-regexp ".*,cn=peercred,cn=external,cn=auth" "{self.BIND_DN}"\nloglevel 0\n'
         )
+        own += "".join(f"moduleload {name}\n" for name in self._modules)
         if self.form == "slapd.conf":
             return own + self.printed
         core = f'include "{find_slapd().core_schema}"\n'
