@@ -29,8 +29,9 @@ def site_dn(site: str) -> str:
 def data_database(
     settings: DirectorySettings, suffix: str, folder: str, publisher: str, *, with_glue: bool
 ) -> Database:
-    # Without entryCSN, a follower that comes back is sent every entry again.
-    indexed = ["objectClass", "entryCSN", *_INDEXED[suffix]]
+    # Without entryCSN, a follower that comes back is sent every entry again. Only an index needs
+    # entryUUID, but a site may become one, and a change of indexes empties the database.
+    indexed = ["objectClass", "entryCSN", "entryUUID", *_INDEXED[suffix]]
     directives: list[Directive] = [
         ("rootdn", publisher),
         ("maxsize", str(settings.max_size * 1024 * 1024)),

@@ -100,9 +100,7 @@ def as_index(database: Database) -> Database:
     # After the first rule, which lets readers in: they need not pay for a regular expression.
     at = [keyword for keyword, _ in database.directives].index("access") + 1
     added = (("access", rule) for rule in rules)
-    # Followers find their entries by it. A site does without: it slows each write by a tenth.
-    by_uuid = ("index", "entryUUID eq")
-    directives = (*database.directives[:at], *added, *database.directives[at:], by_uuid)
+    directives = (*database.directives[:at], *added, *database.directives[at:])
     # Changes from many clocks arrive out of order, so a follower of this one would miss some.
     return database._replace(directives=directives, has_syncprov=False)
 
