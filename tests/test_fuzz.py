@@ -8,6 +8,7 @@ import gc
 import os
 import random
 import re
+from pathlib import Path
 
 import pytest
 
@@ -67,7 +68,9 @@ def mutant(data, dice):
 
 
 @pytest.mark.parametrize(
-    "folder", [RECORDING, *sorted(RECORDINGS.glob("*/"))], ids=lambda folder: folder.name
+    "folder",
+    [RECORDING, *sorted(filter(Path.is_dir, RECORDINGS.iterdir()))],
+    ids=lambda folder: folder.name,
 )
 def test_what_a_batch_system_prints(folder, tmp_path):
     (jobmanager,) = choose_jobmanagers(Settings(), replay=folder)

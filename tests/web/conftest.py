@@ -138,7 +138,7 @@ def open_page(browser):
         def start(url=None, **options):
             page = stack.enter_context(browser.new_context(**options)).new_page()
             page.set_default_timeout(120_000)
-            page.on("pageerror", troubles.append)
+            page.on("pageerror", lambda error: troubles.append(error))
             page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
             page.on("console", lambda note: "Security" in note.text and troubles.append(note.text))
             if url:
