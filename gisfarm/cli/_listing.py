@@ -160,7 +160,10 @@ def warn_of_emptiness(reader: Reader, site: str | None) -> None:
     if site and (sites := sorted({one.site for one in reader.jobmanagers()})):
         warn(f"there is no site {shown(site)}; {_nearest(site, sites)}")
     else:
-        warn(f"nothing is published in {reader.target.label} yet; run 'gisfarm publish'")
+        warn(
+            f"nothing is published in {reader.target.label} yet; run 'gisfarm publish' or, "
+            "on an index, see 'gisfarm directory status'"
+        )
 
 
 def warn_of_unknown_queues(names: Iterable[str], queues: Sequence[PublishedQueue]) -> None:
