@@ -1,6 +1,6 @@
 """Keeps each jobmanager's last good snapshot in the state folder.
 
-The file has three lines: a header, the farm, and the jobs, each as JSON. The header has the
+The file has lines of JSON: a header, the farm, and one for each block of jobs. The header has the
 format version and a checksum of it all. Jobs and nodes are stored by column, and a column
 with few distinct values as a table and indexes into it: that loads several times faster than
 rows do, and into shared strings.
@@ -36,6 +36,8 @@ from gisfarm.state import replacing
 
 FORMAT_VERSION = 1
 _FOLDER = "snapshots"
+# Work on a longer column would keep other threads waiting, such as the one that feeds slapd.
+_JOBS_PER_BLOCK = 2000
 
 _Row = TypeVar("_Row", Job, Node)
 _DECODERS: dict[str, Callable[[Any], Any]] = {
@@ -81,14 +83,15 @@ class LastGoodFile:
         """None where there is none yet. Raises StateError for a damaged or a newer file."""
         try:
             with self.path.open("rb") as file:
-                header, farm, jobs = _read_header(file), file.readline(), file.read()
+                header, farm, jobs = _read_header(file), file.readline(), file.readlines()
             if _checksum(header, farm, jobs) != header.checksum:
                 raise ValueError("its checksum is wrong")
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError) as error:
             raise StateError(f"{self.path}: the last good data cannot be read: {error}") from None
-        snapshot = _decode(json.loads(farm), json.loads(jobs))
+        rows = chain.from_iterable(_rows(Job, json.loads(block)) for block in jobs)
+        snapshot = _decode(json.loads(farm), tuple(rows))
         return LastGood(snapshot, header.serial, header.provider, header.all_seen_at)
 
     def save(self, last_good: LastGood) -> None:
@@ -97,12 +100,11 @@ class LastGoodFile:
             _read_header(old)
         snapshot = last_good.snapshot
         farm = _dumps(_encode_without_jobs(snapshot)) + b"\n"
-        columns = _columns(Job, snapshot.farm.jobs)
-        jobs = b"{%s}\n" % b",".join(_dumps(name) + b":" + _dumps(one) for name, one in columns)
+        jobs = list(_encode_jobs(snapshot.farm.jobs))
         header = _Header(FORMAT_VERSION, *last_good[1:], checksum=0)
         header = header._replace(checksum=_checksum(header, farm, jobs))
         with replacing(self.path) as file:
-            file.writelines([_dumps(header._asdict()), b"\n", farm, jobs])
+            file.writelines([_dumps(header._asdict()), b"\n", farm, *jobs])
 
 
 def _read_header(file: BinaryIO) -> _Header:
@@ -124,8 +126,8 @@ def _readable_header(path: Path) -> _Header | None:
     return None
 
 
-def _checksum(header: _Header, farm: bytes, jobs: bytes) -> int:
-    return zlib.crc32(jobs, zlib.crc32(_dumps(header[:-1]) + farm))
+def _checksum(header: _Header, farm: bytes, jobs: Iterable[bytes]) -> int:
+    return zlib.crc32(b"".join([_dumps(header[:-1]), farm, *jobs]))
 
 
 def _dumps(value: object) -> bytes:
@@ -136,7 +138,7 @@ def _columns(kind: type[_Row], rows: Sequence[_Row]) -> Iterator[tuple[str, dict
     values = list(chain.from_iterable(rows))
     for position, name in enumerate(kind._fields):
         column = values[position :: len(kind._fields)]
-        sample = column[:: len(column) // 1000 + 1]
+        sample = column[:: len(column) // 200 + 1]
         distinct = len(set(sample))
         if distinct == 1 and column.count(column[0]) == len(column):
             yield name, {"values": column[:1], "times": len(column)}
@@ -158,6 +160,11 @@ def _rows(kind: type[_Row], columns: dict[str, Any]) -> tuple[_Row, ...]:
         return list(values * column.get("times", 1))
 
     return tuple(map(partial(tuple.__new__, kind), zip(*map(expand, kind._fields))))
+
+
+def _encode_jobs(jobs: Sequence[Job]) -> Iterator[bytes]:
+    for first in range(0, len(jobs), _JOBS_PER_BLOCK):
+        yield _dumps(dict(_columns(Job, jobs[first : first + _JOBS_PER_BLOCK]))) + b"\n"
 
 
 def _encode_without_jobs(snapshot: Snapshot) -> dict[str, Any]:
@@ -182,7 +189,7 @@ def _encode_without_jobs(snapshot: Snapshot) -> dict[str, Any]:
     }
 
 
-def _decode(stored: dict[str, Any], jobs: dict[str, Any]) -> Snapshot:
+def _decode(stored: dict[str, Any], jobs: tuple[Job, ...]) -> Snapshot:
     node_sets = list(map(tuple, stored["node_sets"]))
     farm = Farm(
         lrms_type=stored["lrms_type"],
@@ -193,7 +200,7 @@ def _decode(stored: dict[str, Any], jobs: dict[str, Any]) -> Snapshot:
         account_users=_frozen(stored["account_users"]),
         queues=tuple(_decode_queue(fields, node_sets) for fields in stored["queues"]),
         nodes=_rows(Node, stored["nodes"]),
-        jobs=_rows(Job, jobs),
+        jobs=jobs,
     )
     return Snapshot(**{**stored["snapshot"], "farm": farm})
 

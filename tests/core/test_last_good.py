@@ -40,6 +40,13 @@ def test_a_snapshot_comes_back_whole(file):
     assert repr(loaded) == repr(STORED)
 
 
+@pytest.mark.parametrize("count", [0, 2000, 4001])
+def test_no_job_is_lost_between_blocks(file, count):
+    jobs = tuple(sample_job(str(number), cpus=number % 7) for number in range(count))
+    file.save(STORED._replace(snapshot=sample_snapshot(sample_farm(jobs=jobs))))
+    assert file.load().snapshot.farm.jobs == jobs
+
+
 def test_the_sample_sets_every_stored_field_of_a_farm():
     unset = [one.name for one in fields(Farm) if getattr(FARM, one.name) == one.default]
     assert unset == ["finished_jobs", "sees_all_jobs"]
