@@ -9,6 +9,7 @@ from gisfarm.model.jobs import Job
 
 WALL_CLOCK_LAG_SECONDS = 60
 WALL_CLOCK_LAG_FRACTION = 0.05
+_WALL = Job._fields.index("wall_seconds")
 
 
 class JobChanges(NamedTuple):
@@ -46,5 +47,6 @@ def _only_wall_clock_lags(old: Job, new: Job) -> bool:
     allowed = max(WALL_CLOCK_LAG_SECONDS, WALL_CLOCK_LAG_FRACTION * new.wall_seconds)
     return (
         0 <= new.wall_seconds - old.wall_seconds <= allowed
-        and new._replace(wall_seconds=old.wall_seconds) == old
+        and new[:_WALL] == old[:_WALL]
+        and new[_WALL + 1 :] == old[_WALL + 1 :]
     )

@@ -15,7 +15,7 @@ import re
 import time
 import unicodedata
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,6 +42,12 @@ class _Verbatim(NamedTuple):
     values: Sequence[str]
 
 
+class _Environment(jinja2.Environment):
+    def make_globals(self, d: MutableMapping[str, Any] | None) -> dict[str, Any]:
+        """Copying the usual ChainMap takes a fifth of the time of a job's entry."""
+        return {**self.globals, **(d or {})}
+
+
 class Renderer:
     """Templates get the filters `time` (GeneralizedTime) and `iso_time`, for epoch seconds,
     and `verbatim`, for a list of distinct texts that is to be neither checked nor copied.
@@ -56,10 +62,9 @@ class Renderer:
             raise ConfigError(f"templates: {site_folder} is not a folder")
         self._site_folder = site_folder
         self._values: list[object] = []
-        self.environment = jinja2.Environment(
+        self.environment = _Environment(
             loader=jinja2.FunctionLoader(self._load),
-            # Asking for the context keeps Jinja2 from finalizing constants while it compiles.
-            finalize=jinja2.pass_context(lambda _, value: self._mark(value)),
+            finalize=self._mark,
             undefined=jinja2.StrictUndefined,
             keep_trailing_newline=True,
             auto_reload=False,
@@ -122,11 +127,13 @@ class Renderer:
             traceback = traceback.tb_next
         return place
 
-    def _mark(self, value: Any) -> str:
+    # Asking for the context keeps Jinja2 from finalizing constants while it compiles.
+    @jinja2.pass_context
+    def _mark(self, context: object, value: Any) -> str:
         kind = type(value)
-        # Text with a marker in it is the output of a macro or of a `set` block.
         if kind is tuple and len(value) == 1:
-            return self._mark(value[0])
+            return self._mark(context, value[0])
+        # Text with a marker in it is the output of a macro or of a `set` block.
         if kind is int or (kind is str and (_needs_no_marker(value) or _MARK in value)):
             return str(value)
         if isinstance(value, jinja2.Undefined):
@@ -136,18 +143,13 @@ class Renderer:
 
     def _parse(self, text: str) -> Iterator[Entry]:
         attributes: dict[str, Sequence[str]] | None = None
-        for line in text.split("\n"):
-            name, colon, pattern = line.strip().partition(":")
-            if not name or name[0] == "#":
-                continue
-            if not (colon and _is_attribute_name(name)) or pattern.startswith((":", "<")):
-                raise ValueError(f"expected 'attribute: value', not {line.partition(_MARK)[0]!r}")
+        for name, pattern in filter(None, map(_name_and_pattern, text.split("\n"))):
             if name == "dn":
                 attributes = {}
-                yield Entry(self._dn(pattern.lstrip()), attributes)
+                yield Entry(self._dn(pattern), attributes)
             elif attributes is None:
                 raise ValueError(f"'{name}' comes before any 'dn:' line")
-            elif values := self._fill(pattern.lstrip()):
+            elif values := self._fill(pattern):
                 earlier = attributes.get(name)
                 attributes[name] = _distinct((*earlier, *values)) if earlier else values
 
@@ -172,6 +174,18 @@ class Renderer:
             for position, part in enumerate(parts)
         ]
         return tuple(map("".join, itertools.product(*choices)))
+
+
+# Most lines of one job's entry are also in the last one's.
+@functools.lru_cache(maxsize=4096)
+def _name_and_pattern(line: str) -> tuple[str, str] | None:
+    """None for a blank line or a comment."""
+    name, colon, pattern = line.strip().partition(":")
+    if not name or name[0] == "#":
+        return None
+    if not (colon and _is_attribute_name(name)) or pattern.startswith((":", "<")):
+        raise ValueError(f"expected 'attribute: value', not {line.partition(_MARK)[0]!r}")
+    return name, pattern.lstrip()
 
 
 @functools.lru_cache(maxsize=4096)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from itertools import starmap
+from functools import partial
 from typing import Any, NamedTuple, Optional
 
 from gisfarm.model import FinishedJob, Job, JobState
@@ -33,7 +33,7 @@ STATES: dict[str, JobState] = {
 }
 # The job runs on another cluster of the federation.
 _ELSEWHERE = "REVOKED"
-_VALUES_PER_JOB = Job._fields.index("hosts") + 1
+_VALUES_PER_JOB = len(Job._fields)
 _GROUP = Job._fields.index("group")
 
 
@@ -77,7 +77,7 @@ class JobList:
     def unfinished(self, group_names: Mapping[str, str]) -> tuple[Job, ...]:
         groups = self._values[_GROUP::_VALUES_PER_JOB]
         self._values[_GROUP::_VALUES_PER_JOB] = map(group_names.get, groups, groups)
-        return tuple(starmap(Job, zip(*[iter(self._values)] * _VALUES_PER_JOB)))
+        return tuple(map(partial(tuple.__new__, Job), zip(*[iter(self._values)] * _VALUES_PER_JOB)))
 
     def finished(self, group_names: Mapping[str, str]) -> Iterator[FinishedJob]:
         for finished in self._finished:
@@ -108,7 +108,7 @@ class JobList:
                 instants[submitted],
                 instants[started] if has_started else None,
                 durations[used] if has_started else None,
-                limit, reason, host_lists[hosts],
+                limit, reason, host_lists[hosts], None,
             )  # fmt: skip
             if queues and job_id.replace("_", "", 1).isdecimal():
                 add(values)
