@@ -2,10 +2,11 @@
 
 For each size, Slurm gets that many distinct jobs. Between rounds 5% of them change: a
 third of those end, a third are new and a third are put on hold. In each round every tool runs
-once on the same state, and ratios are taken within the round. gisfarm is timed as a whole
-process with default settings, history and wait estimates included. BDII is handed the LDIF that
-`gisfarm ldif` prints. The first load is compared with ldapmodify adding that LDIF to a like
-directory. The large running farm is a grown recording, so its time is gisfarm's and slapd's alone.
+on the same state, and ratios are taken within the round; squeue's time is the mean of a call just
+before gisfarm and one just after. gisfarm is timed as a whole process with default settings,
+history and wait estimates included. BDII is handed the LDIF that `gisfarm ldif` prints. The first
+load is compared with ldapmodify adding that LDIF to a like directory. The large running farm is a
+grown recording, so its time is gisfarm's and slapd's alone.
 """
 
 import argparse
@@ -28,6 +29,8 @@ from tests.support.directory import PrivateDirectory
 from tests.support.slurm import SlurmLab
 
 CHANGED = 0.05
+# Saving its state slows whichever command meets it.
+SLURM_SAVES_WITHIN_SECONDS = 6
 # The peak of our own process: getrusage would report that of squeue, its child.
 PUBLISH = """\
 import atexit, sys
@@ -74,7 +77,9 @@ def churn(slurm, waiting):
     ended, held = waiting[:third], waiting[third : 2 * third]
     slurm.run("scancel", *ended)
     slurm.run("scontrol", "hold", ",".join(held))
-    return [*waiting[2 * third :], *held, *slurm.load(third)]
+    new = slurm.load(third)
+    time.sleep(SLURM_SAVES_WITHIN_SECONDS)
+    return [*waiting[2 * third :], *held, *new]
 
 
 def count_calls(env, folder):
@@ -124,8 +129,9 @@ def measure(size, rounds, with_peers, folder):
         seconds, megabytes = defaultdict(list), []
         for _ in range(rounds):
             waiting = churn(slurm, waiting)
-            seconds["squeue"].append(timed(BARE_SQUEUE, env))
+            before = timed(BARE_SQUEUE, env)
             ours, peak = publish(env)
+            seconds["squeue"].append((before + timed(BARE_SQUEUE, env)) / 2)
             seconds["gisfarm"].append(ours)
             megabytes.append(peak)
             if with_peers:
@@ -170,7 +176,7 @@ def measure_running_farm(rounds, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="*", default=[1000, 10_000, 100_000])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-peers", action="store_true", help="leave out BDII and ARC")
     parser.add_argument("--no-recording", action="store_true", help="leave out the running farm")
     args = parser.parse_args()
