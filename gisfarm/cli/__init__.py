@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -36,7 +37,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. This is the one place where an error becomes a message and an exit code."""
     words = list(sys.argv[1:] if argv is None else argv)
-    args = build_parser(_command_in(words)).parse_args(words)
+    args = _parse(words)
     try:
         exit_code: int = args.run(args)
         sys.stdout.flush()
@@ -80,6 +81,15 @@ def print_error(error: GisfarmError) -> None:
     print(f"gisfarm: {error}", file=sys.stderr)
     if error.remedy:
         print(f"  to mend it: {error.remedy}", file=sys.stderr)
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    # Importing the command makes many objects and no garbage.
+    gc.disable()
+    try:
+        return build_parser(_command_in(words)).parse_args(words)
+    finally:
+        gc.enable()
 
 
 def _command_in(words: list[str]) -> list[str]:

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gisfarm.background import Background
 from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
 from gisfarm.cycle.observing import Observation
@@ -16,7 +15,6 @@ from gisfarm.directory.installation import GLUE_REMEDY, find_glue_schemas
 from gisfarm.directory.ledger import Ledgers, Origin
 from gisfarm.directory.sync import JobSet, RefusedError, Synchronizer
 from gisfarm.directory.target import writing_target
-from gisfarm.directory.tools import find_tool
 from gisfarm.directory.writer import FullError, Writer
 from gisfarm.errors import ConfigError, DirectoryError, GisfarmError
 from gisfarm.ldif import Change
@@ -35,12 +33,10 @@ class Delivery:
         writer = Writer(writing_target(settings, request.url), writers_lock)
         self._settings, self._request = settings, request
         self._server = "private" if writer.target.is_private else writer.target.url
-        # Each is run once, to tell its version.
-        tools = Background(lambda: list(map(find_tool, ("ldapsearch", "ldapmodify"))))
-        self._renderer = Renderer(settings.templates)
+        cache_folder = settings.state_path / "compiled" if writers_lock else None
+        self._renderer = Renderer(settings.templates, cache_folder)
         for schema in request.schemas:
             self._renderer.compile(schema)
-        tools.result()
         self._root_dns: list[str] = []
         self._sync = Synchronizer(
             writer,

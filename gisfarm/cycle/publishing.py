@@ -67,9 +67,15 @@ def _take_locks(
 
 def _prepare_delivery(settings: Settings, request: Request, writers_lock: list[int]) -> Delivery:
     """Jinja2 and the rest are imported here, while the batch system answers."""
+    from gisfarm.directory.tools import find_tool
+
+    # Each is run once, to tell its version.
+    tools = Background(lambda: list(map(find_tool, ("ldapsearch", "ldapmodify"))))
     from gisfarm.cycle.delivery import Delivery
 
-    return Delivery(settings, request, writers_lock)
+    delivery = Delivery(settings, request, writers_lock)
+    tools.result()
+    return delivery
 
 
 def _keep(settings: Settings, observations: Sequence[Observation]) -> list[GisfarmError]:

@@ -23,6 +23,7 @@ import jinja2
 
 from gisfarm.errors import ConfigError
 from gisfarm.ldif import Entry, escape_dn_value
+from gisfarm.schemas.compiled import CompiledTemplates
 from gisfarm.textfiles import read_text
 
 BUNDLED = Path(__file__).parents[1] / "templates"
@@ -54,10 +55,10 @@ class Renderer:
 
     A line with an unknown or empty value is left out, and a line with a list is repeated for
     each item. A file in the site's folder replaces the bundled one of the same name, which it
-    can still include as `bundled/<name>`.
+    can still include as `bundled/<name>`. Compiled templates are kept in `cache_folder`.
     """
 
-    def __init__(self, site_folder: Path | None = None) -> None:
+    def __init__(self, site_folder: Path | None = None, cache_folder: Path | None = None) -> None:
         if site_folder and not site_folder.is_dir():
             raise ConfigError(f"templates: {site_folder} is not a folder")
         self._site_folder = site_folder
@@ -68,6 +69,7 @@ class Renderer:
             undefined=jinja2.StrictUndefined,
             keep_trailing_newline=True,
             auto_reload=False,
+            bytecode_cache=CompiledTemplates(cache_folder) if cache_folder else None,
         )
         self.environment.filters.update(
             time=generalized_time, iso_time=iso_time, verbatim=_Verbatim

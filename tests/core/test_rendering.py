@@ -114,3 +114,26 @@ def test_without_personal_data_no_template_can_reach_any(tmp_path):
     root = tree_of(sample_snapshot(), "farm", settings, Renderer(tmp_path)).root
     assert "local_id='1'" in root.attributes["description"][0]
     assert "'ann'" not in root.attributes["description"][0]
+
+
+def test_compiled_templates_are_reused_until_changed_or_damaged(tmp_path):
+    template, cache = tmp_path / "mine.j2", tmp_path / "compiled"
+
+    def value():
+        return Renderer(tmp_path, cache).entry("mine.j2", x="1\n2").attributes["a"]
+
+    template.write_text("dn: o=grid\na: old {{ x }}")
+    assert value() == ("old 1\n2",)
+    (stored,) = cache.iterdir()
+    first = stored.stat().st_ino
+    assert (value(), stored.stat().st_ino) == (("old 1\n2",), first)
+    template.write_text("dn: o=grid\na: new {{ x }}")
+    assert value() == ("new 1\n2",)
+    stored.write_bytes(stored.read_bytes().replace(b"a: new", b"a: bad"))
+    assert value() == ("new 1\n2",)
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
+    (tmp_path / "file").touch()
+    renderer = Renderer(cache_folder=tmp_path / "file/compiled")
+    assert renderer.entries("farm/site.ldif.j2", site="north")[-1].dn == "farmSiteName=north,o=grid"
