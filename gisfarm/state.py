@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import json
 import os
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -54,6 +56,25 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         finally:
             with contextlib.suppress(OSError):
                 draft.unlink()
+
+
+def save_disposable(path: Path, version: int | str, body: bytes) -> None:
+    """Write what a run can do without, below a line with its version and its checksum."""
+    with replacing(path) as file:
+        file.write(_header(version, body) + b"\n" + body)
+
+
+def load_disposable(path: Path, version: int | str) -> bytes | None:
+    """None for a file that is missing, unreadable, damaged or of another version."""
+    with contextlib.suppress(OSError):
+        header, _, body = path.read_bytes().partition(b"\n")
+        if header == _header(version, body):
+            return body
+    return None
+
+
+def _header(version: int | str, body: bytes) -> bytes:
+    return json.dumps({"version": version, "checksum": zlib.crc32(body)}).encode()
 
 
 class LockedError(StateError):

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple, Optional
 
 from gisfarm.ldif import Attributes
-from gisfarm.state import replacing, state_errors
+from gisfarm.state import load_disposable, save_disposable, state_errors
 
 FORMAT_VERSION = 1
 _LONG_LIST = 100
@@ -82,8 +82,7 @@ class Ledgers:
 
     def save(self, ledger: Ledger) -> None:
         body = json.dumps(ledger._asdict()).encode()
-        with replacing(self._file(ledger.origin.server, ledger.root_dn)) as file:
-            file.write(_header(body) + b"\n" + body)
+        save_disposable(self._file(ledger.origin.server, ledger.root_dn), FORMAT_VERSION, body)
 
     def remove(self, ledger: Ledger) -> None:
         with state_errors(self._folder):
@@ -101,14 +100,8 @@ class Ledgers:
         return self._folder / f"{_checksum([server, root_dn]):x}.json"
 
 
-def _header(body: bytes) -> bytes:
-    return json.dumps({"version": FORMAT_VERSION, "checksum": zlib.crc32(body)}).encode()
-
-
 def _read(file: Path) -> Ledger | None:
-    with contextlib.suppress(OSError):
-        header, _, body = file.read_bytes().partition(b"\n")
-        if body and header == _header(body):
-            fields = json.loads(body)
-            return Ledger(**{**fields, "origin": Origin(*fields["origin"])})
-    return None
+    if not (body := load_disposable(file, FORMAT_VERSION)):
+        return None
+    fields = json.loads(body)
+    return Ledger(**{**fields, "origin": Origin(*fields["origin"])})

@@ -1,13 +1,8 @@
-"""Keeps compiled templates between runs: compiling is a tenth of a small farm's run.
-
-A file has a line with the format version and a checksum, then what Jinja2 stores. One that is
-missing, damaged or of another release is simply made anew.
-"""
+"""Keeps compiled templates between runs: compiling is a tenth of a small farm's run."""
 
 from __future__ import annotations
 
 import contextlib
-import zlib
 from pathlib import Path
 
 import jinja2
@@ -15,9 +10,10 @@ from jinja2.bccache import Bucket
 
 from gisfarm import __version__
 from gisfarm.errors import StateError
-from gisfarm.state import replacing
+from gisfarm.state import load_disposable, save_disposable
 
-FORMAT_VERSION = 1
+# Compiled code depends on both releases.
+_VERSION = f"gisfarm {__version__}, Jinja2 {jinja2.__version__}"
 
 
 class CompiledTemplates(jinja2.BytecodeCache):
@@ -27,16 +23,9 @@ class CompiledTemplates(jinja2.BytecodeCache):
         self._folder = folder
 
     def load_bytecode(self, bucket: Bucket) -> None:
-        with contextlib.suppress(OSError):
-            header, _, code = (self._folder / bucket.key).read_bytes().partition(b"\n")
-            if header == _header(code):
-                bucket.bytecode_from_string(code)
+        if code := load_disposable(self._folder / bucket.key, _VERSION):
+            bucket.bytecode_from_string(code)
 
     def dump_bytecode(self, bucket: Bucket) -> None:
-        code = bucket.bytecode_to_string()
-        with contextlib.suppress(StateError), replacing(self._folder / bucket.key) as file:
-            file.write(_header(code) + b"\n" + code)
-
-
-def _header(code: bytes) -> bytes:
-    return f"{FORMAT_VERSION} {__version__} {jinja2.__version__} {zlib.crc32(code)}".encode()
+        with contextlib.suppress(StateError):
+            save_disposable(self._folder / bucket.key, _VERSION, bucket.bytecode_to_string())
