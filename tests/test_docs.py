@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import shutil
 import subprocess
 import textwrap
 
@@ -88,7 +87,6 @@ def test_bash_completes_flags_and_paths(line, expected, tmp_path):
     assert sorted(offered.split()) == expected.split()
 
 
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
 def test_systemd_takes_the_units(tmp_path):
     units = []
     for unit in CHECKOUT.glob("etc/systemd/*"):
