@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.errors import Finding
 from gisfarm.model import Farm
 from gisfarm.runner import Runner
+
+if TYPE_CHECKING:
+    from gisfarm.history.formats.reader import Reader
 
 
 class Provider(ABC):
@@ -33,6 +36,14 @@ class Provider(ABC):
         With `finished_since`, also report the jobs that ended at or after that time, as far as
         the batch system tells. Failing at that alone is no failure of the collection.
         """
+
+    @staticmethod
+    def log_readers() -> Iterable[type[Reader]]:
+        """The readers of this batch system's accounting logs, for `gisfarm history import`.
+
+        Import them inside this method, so that `publish` does not load them.
+        """
+        return ()
 
     def checkup(self) -> Iterable[Finding]:
         """What `gisfarm doctor` should say beyond whether collection works."""

@@ -32,6 +32,12 @@ class PbsProvider(Provider):
     removed_variables = ("PBS_QSTAT_*", "PBSDEBUG")
     needed_variables = ("PBS_CONF_FILE", "PBS_SERVER", "PBS_DEFAULT", "PBS_EXEC", "PBS_HOME")
 
+    @staticmethod
+    def log_readers() -> Iterator[type[Reader]]:
+        from gisfarm.providers.pbs.accounting_log import PbsLogReader
+
+        yield PbsLogReader
+
     def collect(self, finished_since: int | None = None) -> Farm:
         survey = self._client.survey(finished_since)
         status, nodes, listing, hidden = survey

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from gisfarm.errors import CollectionError, Finding
 from gisfarm.model import Farm, FinishedJob, Problem
@@ -22,6 +23,9 @@ from gisfarm.providers.slurm.partitions import (
 )
 from gisfarm.runner import Command
 
+if TYPE_CHECKING:
+    from gisfarm.history.formats.reader import Reader
+
 _JOBS_ARE_HIDDEN = "Slurm hides other users' jobs from this user (PrivateData=jobs)"
 _BECOME_OPERATOR = (
     "run gisfarm as root or SlurmUser, or make its user an operator: "
@@ -34,6 +38,12 @@ class SlurmProvider(Provider):
     program = "squeue"
     removed_variables = ("SQUEUE_*", "SINFO_*", "SCONTROL_*", "SACCT*", "SLURM_CLUSTERS")
     needed_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
+
+    @staticmethod
+    def log_readers() -> Iterator[type[Reader]]:
+        from gisfarm.providers.slurm.sacct import SacctReader
+
+        yield SacctReader
 
     def collect(self, finished_since: int | None = None) -> Farm:
         token = self.runner.token
