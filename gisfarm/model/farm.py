@@ -10,8 +10,14 @@ from operator import attrgetter
 from typing import Literal, NamedTuple, Optional
 
 from gisfarm.model.jobs import JOB_STATES, FinishedJob, Job, JobState
-from gisfarm.model.queues import Queue, QueueStatus
+from gisfarm.model.queues import Queue, QueueStatus, tightest
 from gisfarm.model.usage import Capacity, JobCounts
+
+_PLAIN_REASONS = {
+    "queueing": "it starts no jobs",
+    "draining": "it accepts no jobs",
+    "closed": "it neither accepts nor starts jobs",
+}
 
 
 class Node(NamedTuple):
@@ -19,15 +25,20 @@ class Node(NamedTuple):
 
     name: str
     # False when down, offline, drained, closed by an administrator or unreachable.
+    # A node that sleeps to save power, or is waking, is usable.
     usable: bool
     cpus: Optional[int]
-    # Unallocated CPUs; 0 on a node held exclusively.
+    # What an ordinary new job could be given now: none that are reserved, and none on a node
+    # that is held exclusively, is being provisioned or has no memory left. GPUs likewise.
     free_cpus: Optional[int]
+    # Without what is set aside for the system.
     memory_mb: Optional[int] = None
     gpus: Optional[int] = None
     free_gpus: Optional[int] = None
     architecture: Optional[str] = None
     operating_system: Optional[str] = None
+    # What jobs hold, also on a node that is not usable.
+    used_cpus: Optional[int] = None
 
 
 class Problem(NamedTuple):
@@ -61,6 +72,18 @@ class Farm:
     # and no job is taken to have ended.
     sees_all_jobs: bool = True
 
+    def __post_init__(self) -> None:
+        """A queue that has nodes, none of which can take work, does not dispatch."""
+        if not all(node.usable for node in self.nodes):
+            object.__setattr__(self, "queues", tuple(map(self._minding_its_nodes, self.queues)))
+
+    def _minding_its_nodes(self, queue: Queue) -> Queue:
+        by_name = self._nodes_by_name
+        usable = (by_name[name].usable for name in queue.node_names if name in by_name)
+        if not queue.dispatches or next(usable, True) or any(usable):
+            return queue
+        return queue.stopped("none of its nodes can take work")
+
     def nodes_of(self, queue: Queue) -> list[Node]:
         """The nodes that a queue may use, usable or not."""
         by_name = self._nodes_by_name
@@ -70,10 +93,13 @@ class Farm:
         """What a queue's nodes offer or, with no queue, all nodes, each counted once."""
         if queue is None:
             return _capacity(self.nodes)
-        if queue.node_names not in self._capacities:
-            self._capacities[queue.node_names] = _capacity(self.nodes_of(queue))
-        of_nodes = self._capacities[queue.node_names]
+        key = (queue.node_names, queue.max_job_nodes, queue.max_cpus_per_node)
+        if key not in self._capacities:
+            self._capacities[key] = _capacity(self.nodes_of(queue), *key[1:])
+        of_nodes = self._capacities[key]
         return of_nodes._replace(
+            max_job_cpus=tightest(of_nodes.max_job_cpus, queue.max_job_cpus),
+            max_job_gpus=tightest(of_nodes.max_job_gpus, queue.max_job_gpus),
             architectures=queue.architectures or of_nodes.architectures,
             operating_systems=queue.operating_systems or of_nodes.operating_systems,
         )
@@ -90,7 +116,7 @@ class Farm:
         return {node.name: node for node in self.nodes}
 
     @cached_property
-    def _capacities(self) -> dict[tuple[str, ...], Capacity]:
+    def _capacities(self) -> dict[tuple[object, ...], Capacity]:
         return {}
 
     @cached_property
@@ -102,13 +128,18 @@ class Farm:
         return states
 
 
-def _capacity(nodes: Sequence[Node]) -> Capacity:
+def _capacity(
+    nodes: Sequence[Node], nodes_per_job: int | None = None, cpus_per_node: int | None = None
+) -> Capacity:
     usable = [node for node in nodes if node.usable]
-    total_cpus, free_cpus = _total_and_free([(node.cpus, node.free_cpus) for node in usable])
-    total_gpus = free_gpus = None
+    cpus = [(node.cpus, _at_most(node.free_cpus, cpus_per_node)) for node in usable]
+    total_cpus, free_cpus = _total_and_free(cpus)
+    shares = [_at_most(node.cpus, cpus_per_node) for node in usable]
+    total_gpus = free_gpus = max_job_gpus = None
     if any(node.gpus for node in nodes):
         gpus = [(node.gpus, node.free_gpus) for node in usable if node.gpus]
         total_gpus, free_gpus = _total_and_free(gpus)
+        max_job_gpus = _sum([total for total, _ in gpus], nodes_per_job)
     return Capacity(
         total_cpus,
         free_cpus,
@@ -117,7 +148,23 @@ def _capacity(nodes: Sequence[Node]) -> Capacity:
         max((node.memory_mb for node in nodes if node.memory_mb), default=None),
         tuple(sorted({node.architecture for node in nodes if node.architecture})),
         tuple(sorted({node.operating_system for node in nodes if node.operating_system})),
+        # A node that is down may not tell, and then runs nothing.
+        _sum([node.used_cpus for node in nodes if node.usable or node.used_cpus]),
+        max((node.cpus for node in usable if node.cpus), default=None),
+        _sum(shares, nodes_per_job) if nodes else None,
+        max_job_gpus,
     )
+
+
+def _at_most(count: int | None, limit: int | None) -> int | None:
+    return count if count is None or limit is None else min(count, limit)
+
+
+def _sum(counts: Sequence[int | None], largest: int | None = None) -> int | None:
+    """The sum of all counts, or of the largest few. One unknown term makes it unknown."""
+    if None in counts:
+        return None
+    return sum(sorted(filter(None, counts), reverse=True)[:largest])
 
 
 def _total_and_free(
@@ -173,6 +220,14 @@ class Snapshot:
 
     def status_of(self, queue: Queue) -> QueueStatus:
         return "unknown" if self.expired else queue.status
+
+    def status_info_of(self, queue: Queue) -> str | None:
+        """Why a queue is not in production; None where it is."""
+        if self.expired:
+            return "the batch system does not answer, and its last answer is too old"
+        if queue.status == "production":
+            return None
+        return queue.status_info or _PLAIN_REASONS[queue.status]
 
     def contact_of(self, queue: Queue) -> str:
         return queue.contact or f"{self.contact}-{queue.name}"

@@ -47,6 +47,8 @@ class Job(NamedTuple):
     # Each host once, in the batch system's order.
     hosts: tuple[str, ...] = ()
     grid: Optional[GridIdentity] = None
+    # On all its nodes together: what it holds or, while it waits, asks for.
+    gpus: Optional[int] = None
 
 
 class FinishedJob(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
@@ -73,6 +73,31 @@ class Queue:
     estimated_wait_seconds: int | None = None
     worst_wait_seconds: int | None = None
 
+    # Why it is not in production: see `refusing` and `stopped`. Anyone may read this.
+    status_info: str | None = None
+    # Limits on one job. `Farm.capacity` tells what they and the nodes allow together.
+    max_job_cpus: int | None = None
+    max_job_gpus: int | None = None
+    max_job_nodes: int | None = None
+    max_cpus_per_node: int | None = None
+    # The queue refuses a job that asks for less.
+    min_job_cpus: int | None = None
+    min_job_gpus: int | None = None
+    min_wall_seconds: int | None = None
+    min_memory_mb: int | None = None
+
+    def refusing(self, reason: str) -> Queue:
+        """This queue, accepting no ordinary job."""
+        return replace(self, accepts=False, status_info=self._reasons_with(reason))
+
+    def stopped(self, reason: str) -> Queue:
+        """This queue, dispatching no job."""
+        return replace(self, dispatches=False, status_info=self._reasons_with(reason))
+
+    def _reasons_with(self, reason: str) -> str:
+        known = self.status_info.split("; ") if self.status_info else []
+        return "; ".join(dict.fromkeys([*known, reason]))
+
     @property
     def subject_count(self) -> int:
         return len(self.authorized_subjects) + self.withheld_subjects
@@ -83,3 +108,8 @@ class Queue:
         if self.accepts:
             return "production" if self.dispatches else "queueing"
         return "draining" if self.dispatches else "closed"
+
+
+def tightest(*limits: int | None) -> int | None:
+    """The lowest of these limits, where None is no limit."""
+    return min((limit for limit in limits if limit is not None), default=None)

@@ -14,6 +14,13 @@ class Capacity(NamedTuple):
     node_memory_mb: Optional[int]
     architectures: tuple[str, ...]
     operating_systems: tuple[str, ...]
+    # What jobs hold, on draining nodes too, so it need not be total less free.
+    used_cpus: Optional[int] = None
+    # Of the largest usable node.
+    node_cpus: Optional[int] = None
+    # The most that one job can get, by the queue's limits and its usable nodes together.
+    max_job_cpus: Optional[int] = None
+    max_job_gpus: Optional[int] = None
 
 
 class JobCounts(NamedTuple):

@@ -86,7 +86,7 @@ def test_openpbs_details():
 def test_torque_details():
     farm = Server("torque").collect()
     assert (farm.lrms_version, farm.cluster_name) == ("6.1.3", "tq")
-    assert farm.capacity() == (20, 6, None, None, 24103, ("x86_64",), ("Linux",))
+    assert farm.capacity()[:7] == (20, 6, None, None, 24103, ("x86_64",), ("Linux",))
     job = farm.jobs[0]
     assert (job.submit_time, job.start_time, job.wall_seconds) == (1798190432, 1798190434, 45)
 

@@ -150,5 +150,5 @@ def test_nodes_of_newer_versions_agree_with_their_sinfo(version):
     folder = public(f"slurm/{version}-slurm_exporter")
     farm = collect_text(nodes=(folder / "scontrol_nodes.txt").read_text())
     _, idle, _, total = map(int, (folder / "cpus.txt").read_text().split("/"))
-    assert farm.capacity() == (total, idle, 40, 40, 15867, ("x86_64",), ("Linux",))
+    assert farm.capacity()[:7] == (total, idle, 40, 40, 15867, ("x86_64",), ("Linux",))
     assert {one.memory_mb for one in farm.nodes} == {15867}

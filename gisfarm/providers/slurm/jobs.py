@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import repeat, tee
 from typing import Any, NamedTuple, Optional
 
 from gisfarm.model import FinishedJob, Job, JobState
@@ -33,8 +34,11 @@ STATES: dict[str, JobState] = {
 }
 # The job runs on another cluster of the federation.
 _ELSEWHERE = "REVOKED"
-_VALUES_PER_JOB = len(Job._fields)
-_GROUP = Job._fields.index("group")
+# What `JobList._read` gathers for each job, in its order. Job's other fields keep their defaults.
+_COLUMNS = (
+    *("local_id", "state", "queues", "user", "group", "account", "name", "cpus", "submit_time"),
+    *("start_time", "wall_seconds", "time_limit_seconds", "pending_reason", "hosts"),
+)
 
 
 class _Kind(NamedTuple):
@@ -75,9 +79,14 @@ class JobList:
         return sorted(group for group in groups if group and group.isdecimal())
 
     def unfinished(self, group_names: Mapping[str, str]) -> tuple[Job, ...]:
-        groups = self._values[_GROUP::_VALUES_PER_JOB]
-        self._values[_GROUP::_VALUES_PER_JOB] = map(group_names.get, groups, groups)
-        return tuple(map(partial(tuple.__new__, Job), zip(*[iter(self._values)] * _VALUES_PER_JOB)))
+        columns: dict[str, Iterable[Any]] = {
+            field: repeat(default) for field, default in Job._field_defaults.items()
+        }
+        for position, field in enumerate(_COLUMNS):
+            columns[field] = self._values[position :: len(_COLUMNS)]
+        columns["group"] = map(group_names.get, *tee(columns["group"]))
+        rows = zip(*(columns[field] for field in Job._fields))
+        return tuple(map(partial(tuple.__new__, Job), rows))
 
     def finished(self, group_names: Mapping[str, str]) -> Iterator[FinishedJob]:
         for finished in self._finished:
@@ -108,7 +117,7 @@ class JobList:
                 instants[submitted],
                 instants[started] if has_started else None,
                 durations[used] if has_started else None,
-                limit, reason, host_lists[hosts], None,
+                limit, reason, host_lists[hosts],
             )  # fmt: skip
             if queues and job_id.replace("_", "", 1).isdecimal():
                 add(values)
