@@ -47,7 +47,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_list(merge, "files", nargs="+", type=Path, metavar="FILE", help=text)
     add = merge.add_argument
     add("--cluster", type=checked(parse_name), help="the cluster that the jobs ran on")
-    add("--timezone", type=checked(time_zone), metavar="ZONE", help="the zone of sacct's times")
+    add(
+        "--timezone",
+        type=checked(time_zone),
+        metavar="ZONE",
+        help="the zone of a log's local times",
+    )
 
     export = action("export", _export, "write finished jobs in another tool's format")
     add = export.add_argument
@@ -115,6 +120,7 @@ def _import(args: argparse.Namespace, settings: Settings) -> int:
     from gisfarm.history.files import Finder
     from gisfarm.history.importing import import_jobs
     from gisfarm.history.origin import Origin
+    from gisfarm.providers.registry import log_readers
 
     complaints = 0
 
@@ -137,7 +143,7 @@ def _import(args: argparse.Namespace, settings: Settings) -> int:
             args.cluster,
             args.timezone,
         )
-        finder = Finder(origin, complain, report)
+        finder = Finder(origin, log_readers(), complain, report)
         jobs = (job for path in args.files for job in finder.jobs_in(path))
         tally = import_jobs(history, jobs, int(time.time()) - retention if retention else 0)
     print(shown(_describe_import(tally)))

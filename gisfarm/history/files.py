@@ -8,7 +8,7 @@ import json
 import os
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import Callable, NamedTuple, Optional
 
@@ -21,23 +21,12 @@ from gisfarm.history.clustercockpit.reading import (
     read_document,
 )
 from gisfarm.history.formats.ccjl import CcjlReader
-from gisfarm.history.formats.lsb_acct import LsbAcctReader
-from gisfarm.history.formats.pbs_log import PbsLogReader
 from gisfarm.history.formats.reader import Reader
-from gisfarm.history.formats.sacct import SacctReader
 from gisfarm.history.formats.swf import SwfReader
 from gisfarm.history.origin import Origin
 from gisfarm.history.record import JobRecord
 from gisfarm.textfiles import decode
 
-# Those that know a line by its start come first, since a job's name may look like any other.
-READERS: tuple[type[Reader], ...] = (
-    PbsLogReader,
-    LsbAcctReader,
-    SwfReader,
-    SacctReader,
-    CcjlReader,
-)
 _LINES_TO_RECOGNISE = 100
 _LINES_BETWEEN_REPORTS = 5000
 _DOCUMENT_NAMES = ("meta.json", "meta.json.gz")
@@ -47,6 +36,8 @@ _TAR_MAGIC = slice(257, 262)
 
 class Finder(NamedTuple):
     origin: Origin
+    # The readers of the batch systems' own logs.
+    log_readers: Sequence[type[Reader]]
     # Told of each line or file that cannot be read, with its place.
     complain: Callable[[str], None]
     # Told the file being read, the bytes done, and their total where that is known.
@@ -92,7 +83,8 @@ class Finder(NamedTuple):
         self, numbered: Iterator[tuple[int, str]], path: Path, report: Callable[[], None]
     ) -> Iterator[JobRecord]:
         numbered = (pair for pair in numbered if not pair[1].startswith("#"))
-        first_lines, kind = _recognise(numbered, path)
+        # CCJL comes last: its key may stand anywhere in a line, and so in a job's name.
+        first_lines, kind = _recognise(numbered, path, (SwfReader, *self.log_readers, CcjlReader))
         if not kind:
             return
         reader = kind(path, self.origin)
@@ -161,19 +153,17 @@ class Finder(NamedTuple):
 
 
 def _recognise(
-    numbered: Iterator[tuple[int, str]], path: Path
+    numbered: Iterator[tuple[int, str]], path: Path, readers: Sequence[type[Reader]]
 ) -> tuple[list[tuple[int, str]], type[Reader] | None]:
     """The lines that it took to know the format, and its reader. An empty file has none."""
     seen, characters = [], 0
     for number, line in itertools.islice(numbered, _LINES_TO_RECOGNISE):
         seen.append((number, line))
-        if kind := next((reader for reader in READERS if reader.recognises(line)), None):
+        if kind := next((reader for reader in readers if reader.recognises(line)), None):
             return seen, kind
         if (characters := characters + len(line)) > lines.MAX_LINE_CHARACTERS:
             break
     if not seen:
         return seen, None
-    raise InputError(
-        f"{path}:{seen[0][0]}: in none of the formats: CCJL, ClusterCockpit, a PBS accounting "
-        "log, lsb.acct, the output of sacct -P with its header, the Standard Workload Format"
-    )
+    formats = ", ".join(["ClusterCockpit", *(reader.description for reader in readers)])
+    raise InputError(f"{path}:{seen[0][0]}: in none of the formats: {formats}")

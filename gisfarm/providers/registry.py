@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from gisfarm.config.providers import parse_provider, plugins
 from gisfarm.errors import ConfigError
 from gisfarm.providers.base import Provider
 from gisfarm.runner import Runner
+
+if TYPE_CHECKING:
+    from gisfarm.history.formats.reader import Reader
 
 
 class _BuiltIn(NamedTuple):
@@ -40,6 +44,15 @@ def load_provider(name: str) -> type[Provider]:
     if not (isinstance(provider, type) and issubclass(provider, Provider)):
         raise ConfigError(f"the provider '{name}' ({target}) is not a gisfarm.Provider")
     return provider
+
+
+def log_readers() -> list[type[Reader]]:
+    """The readers of every batch system's logs. A plugin that cannot be loaded has none."""
+    readers: list[type[Reader]] = []
+    for name in dict.fromkeys([*BUILT_IN, *plugins()]):
+        with suppress(ConfigError):
+            readers += load_provider(name).log_readers()
+    return readers
 
 
 def installed_batch_systems(runner: Runner) -> Iterator[str]:

@@ -11,6 +11,7 @@ from gisfarm.history import queries
 from gisfarm.history.files import Finder
 from gisfarm.history.origin import Origin
 from gisfarm.history.store import open_history
+from gisfarm.providers.registry import log_readers
 from tests.support.command import gisfarm, public
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -21,7 +22,9 @@ def read(path, published=None, **choices):
     """The jobs in a file, and the complaints about it."""
     complaints = []
     origin = Origin(load_settings(None), published or {}, lambda _: "asked", print, **choices)
-    jobs = list(Finder(origin, complaints.append, lambda *_: None).jobs_in(Path(path)))
+    jobs = list(
+        Finder(origin, log_readers(), complaints.append, lambda *_: None).jobs_in(Path(path))
+    )
     return jobs, complaints
 
 

@@ -42,7 +42,7 @@ _FIRST_KEY = re.compile(r"(?:^|\|) *job_id *:", re.IGNORECASE)
 
 
 class CcjlReader(Reader):
-    title = "CCJL"
+    title = description = "CCJL"
 
     @staticmethod
     def recognises(line: str) -> bool:

@@ -19,7 +19,9 @@ LARGEST_COUNT = 10**12
 class Reader(ABC):
     """Reads one file, a line at a time."""
 
+    # What a complaint about a line calls the format, and what a list of all formats does.
     title: ClassVar[str]
+    description: ClassVar[str]
     # The batch system whose log this is.
     lrms_type: ClassVar[str | None] = None
 

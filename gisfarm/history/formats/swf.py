@@ -27,6 +27,7 @@ _NAMING = re.compile(r"(\d{1,9})\s+(\S+)")
 
 class SwfReader(Reader):
     title = "Standard Workload Format"
+    description = "the Standard Workload Format"
 
     def __init__(self, path: Path, origin: Origin) -> None:
         super().__init__(path, origin)

@@ -39,6 +39,7 @@ _TERMINATIONS = {
 
 class LsbAcctReader(Reader):
     title = "lsb.acct"
+    description = "lsb.acct"
     lrms_type = "lsf"
 
     @staticmethod

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from gisfarm.errors import CollectionError, Finding
 from gisfarm.model import Farm, FinishedJob, Problem, Queue
@@ -23,6 +24,9 @@ from gisfarm.providers.lsf.verification import verify
 from gisfarm.runner import Command
 from gisfarm.runner.replay import NOT_RECORDED_EXIT_CODE
 
+if TYPE_CHECKING:
+    from gisfarm.history.formats.reader import Reader
+
 _ALL_JOBS = ("bjobs", "-u", "all")
 _MOST_IDS_QUOTED = 10
 
@@ -38,6 +42,12 @@ class LsfProvider(Provider):
         "LSF_LANG",
     )
     needed_variables = ("LSF_ENVDIR", "LSF_SERVERDIR", "LSF_LIBDIR", "LSF_BINDIR")
+
+    @staticmethod
+    def log_readers() -> Iterator[type[Reader]]:
+        from gisfarm.providers.lsf.lsb_acct import LsbAcctReader
+
+        yield LsbAcctReader
 
     def collect(self, finished_since: int | None = None) -> Farm:
         product = self._product

@@ -18,6 +18,7 @@ _BEFORE_NAME = ("user", "group", "project", "jobname")
 
 class PbsLogReader(Reader):
     title = "PBS accounting log"
+    description = "a PBS accounting log"
     lrms_type = "pbs"
 
     @staticmethod

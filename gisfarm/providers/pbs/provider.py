@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from gisfarm.errors import Finding
 from gisfarm.model import Farm, Problem, Queue
@@ -19,6 +20,9 @@ from gisfarm.providers.pbs.queues import admits_by_user_or_group, is_routing, qu
 from gisfarm.providers.pbs.records import Records, is_true
 from gisfarm.providers.pbs.values import PRO_WORD_BYTES, TORQUE_WORD_BYTES
 from gisfarm.providers.pbs.windows import SchedulerCalendar
+
+if TYPE_CHECKING:
+    from gisfarm.history.formats.reader import Reader
 
 PBS_HOME = re.compile(r"^PBS_HOME=[\"']?(/[^\"'\r\n]*)", re.M)
 _SHOW_JOBS = (

@@ -9,6 +9,7 @@ from gisfarm.model import FinishedJob, Job, Outcome
 from gisfarm.providers.slurm import commands
 from gisfarm.providers.slurm.values import (
     OUTCOMES,
+    OUTCOMES_OF_RUNS,
     gpus_in_resources,
     parse_count,
     parse_duration,
@@ -18,13 +19,12 @@ from gisfarm.providers.slurm.values import (
     parse_job_ids,
     parse_megabytes,
     parse_names,
+    parse_resident_mb,
     parse_resources,
     parse_text,
 )
 from gisfarm.runner import Command
 
-# A requeued job starts a new life with a new submit time. Only sacct tells of the old one.
-_OUTCOMES_OF_RUNS: dict[str, Outcome] = {**OUTCOMES, "REQUEUED": "preempted"}
 # sacct's names for what squeue prints.
 _SAME_FIELDS = {
     "JobID": "JobArrayID",
@@ -56,7 +56,7 @@ def read_accounting(command: Command, token: str, since: int) -> list[FinishedJo
         if not is_step:
             runs.append((row, []))
         elif runs and runs[-1][0]["JobID"] == job_id:
-            runs[-1][1].append(_resident_mb(row["MaxRSS"]))
+            runs[-1][1].append(parse_resident_mb(row["MaxRSS"]) or 0)
     return [
         finished._replace(
             # Zero means that the site does not measure it.
@@ -94,7 +94,7 @@ def _rows(command: Command, token: str) -> Iterator[Row]:
 
 def _finished_in_sacct(row: Row) -> list[FinishedJob]:
     # As in `CANCELLED by 1001`.
-    outcome = _OUTCOMES_OF_RUNS.get(row["State"].partition(" ")[0])
+    outcome = OUTCOMES_OF_RUNS.get(row["State"].partition(" ")[0])
     if outcome is None:
         return []
     return _finished(
@@ -141,8 +141,3 @@ def _finished(
     )
     job_ids = parse_job_ids(row["JobArrayID"])
     return [FinishedJob(job._replace(local_id=job_id), *details) for job_id in job_ids]
-
-
-def _resident_mb(text: str) -> int:
-    """Here a bare number is of bytes."""
-    return (parse_count(text) or 0) // 2**20 if text.isdecimal() else parse_megabytes(text) or 0

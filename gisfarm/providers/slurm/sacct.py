@@ -9,15 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gisfarm.errors import InputError
-from gisfarm.history.formats import sacct_values as values
 from gisfarm.history.formats.reader import Reader, bad_value, checked, count
 from gisfarm.history.origin import Origin
 from gisfarm.history.record import JobRecord
 from gisfarm.model import Outcome
-from gisfarm.providers.slurm.values import OUTCOMES, gpus_in_resources, parse_resources
+from gisfarm.providers.slurm import sacct_values as values
+from gisfarm.providers.slurm.values import OUTCOMES_OF_RUNS, gpus_in_resources, parse_resources
 
-# REQUEUED is one run of a job that went back to the queue, where it got a new submit time.
-_OUTCOMES: dict[str, Outcome] = {**OUTCOMES, "REQUEUED": "preempted"}
 # A resized job goes on in another line, and a revoked one on another cluster.
 _NOT_ENDED = ("PENDING", "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING", "RESIZING", "REVOKED")
 _NO_VALUE = frozenset({"", "unknown", "none", "none assigned", "invalid", "unlimited", "n/a"})
@@ -29,6 +27,7 @@ _SEPARATORS = "|\t;,"
 
 class SacctReader(Reader):
     title = "sacct"
+    description = "the output of sacct -P with its header"
     lrms_type = "slurm"
 
     def __init__(self, path: Path, origin: Origin) -> None:
@@ -107,11 +106,11 @@ class SacctReader(Reader):
 
     def _jobs(self, job_id: str, row: dict[str, str]) -> list[JobRecord]:
         state = row.get("state", "").upper().partition(" ")[0].rstrip("+")
-        if state and state not in _OUTCOMES and state not in _NOT_ENDED:
+        if state and state not in OUTCOMES_OF_RUNS and state not in _NOT_ENDED:
             raise bad_value("State", row["state"], "one of Slurm's, in full")
         if state in _NOT_ENDED:
             return []
-        (job,) = checked(self._record(job_id, _OUTCOMES.get(state, "unknown"), row))
+        (job,) = checked(self._record(job_id, OUTCOMES_OF_RUNS.get(state, "unknown"), row))
         if not job.end_time and not state:
             return []
         if not job.latest_time:

@@ -54,10 +54,9 @@ def seconds(name: str, text: str | None) -> int | None:
 
 
 def resident_mb(text: str | None) -> int | None:
-    """Here a bare number is of bytes."""
-    if text and text.isdecimal():
-        return -(-(values.parse_count(text) or 0) // 1024**2)
-    return _megabytes("MaxRSS", text)
+    if (size := values.parse_resident_mb((text or "").upper())) is None and text:
+        raise bad_value("MaxRSS", text, "a size such as 512M")
+    return size
 
 
 def requested_mb(text: str | None, cpus: int | None, nodes: int | None) -> int | None:

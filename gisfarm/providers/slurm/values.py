@@ -32,6 +32,8 @@ OUTCOMES: dict[str, Outcome] = {
     "BOOT_FAIL": "node_fail",
     "PREEMPTED": "preempted",
 }
+# A requeued job starts a new run with a new submit time. Only sacct tells of the old one.
+OUTCOMES_OF_RUNS: dict[str, Outcome] = {**OUTCOMES, "REQUEUED": "preempted"}
 
 
 class Memo(dict[str, _Value]):
@@ -77,6 +79,12 @@ def parse_megabytes(text: str) -> int | None:
     """`62.50G`, or a bare number of megabytes."""
     match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([KMGTP]?)", text)
     return math.ceil(float(match[1]) * _MEGABYTES_PER[match[2]]) if match else None
+
+
+def parse_resident_mb(text: str) -> int | None:
+    """MaxRSS, rounded up like every size. Here a bare number is of bytes."""
+    size = parse_count(text)
+    return parse_megabytes(text) if size is None else -(-size // 2**20)
 
 
 def parse_resources(text: str) -> dict[str, str]:
