@@ -4,34 +4,27 @@ The file has lines of JSON: a header, the farm, and one for each block of jobs. 
 format version and a checksum of it all. Jobs and nodes are stored by column, and a column
 with few distinct values as a table and indexes into it: that loads several times faster than
 rows do, and into shared strings.
+
+The model's annotations say how to read each field back, so a new field needs no line here. One
+that the file lacks takes its default; a named tuple therefore grows at its end only.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import chain
+from dataclasses import fields, is_dataclass, replace
+from functools import cache, partial
+from itertools import chain, repeat
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar, get_type_hints
+from typing import Any, BinaryIO, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 from urllib.parse import quote
 
 from gisfarm.errors import StateError
-from gisfarm.model import (
-    AccessList,
-    Farm,
-    GridIdentity,
-    Job,
-    JobCounts,
-    Node,
-    Problem,
-    Queue,
-    Snapshot,
-    Window,
-)
+from gisfarm.model import Farm, Job, Node, Queue, Snapshot
 from gisfarm.state import replacing
 
 FORMAT_VERSION = 1
@@ -40,11 +33,7 @@ _FOLDER = "snapshots"
 _JOBS_PER_BLOCK = 2000
 
 _Row = TypeVar("_Row", Job, Node)
-_DECODERS: dict[str, Callable[[Any], Any]] = {
-    "queues": tuple,
-    "hosts": tuple,
-    "grid": lambda fields: fields and GridIdentity(*fields),
-}
+_Decoder = Callable[[Any], Any]
 
 
 class LastGood(NamedTuple):
@@ -109,15 +98,15 @@ class LastGoodFile:
 
 def _read_header(file: BinaryIO) -> _Header:
     line = file.readline(512)
-    fields = json.loads(line) if line.startswith(b'{"version":') else {}
-    if isinstance(fields.get("version"), int) and fields["version"] > FORMAT_VERSION:
+    found = json.loads(line) if line.startswith(b'{"version":') else {}
+    if isinstance(found.get("version"), int) and found["version"] > FORMAT_VERSION:
         raise StateError(
-            f"{file.name}: written by a newer gisfarm (format {fields['version']})",
+            f"{file.name}: written by a newer gisfarm (format {found['version']})",
             remedy="upgrade gisfarm, or remove this file",
         )
-    if {name: type(value) for name, value in fields.items()} != get_type_hints(_Header):
+    if {name: type(value) for name, value in found.items()} != get_type_hints(_Header):
         raise ValueError("it has no header")
-    return _Header(**fields)
+    return _Header(**found)
 
 
 def _readable_header(path: Path) -> _Header | None:
@@ -131,7 +120,13 @@ def _checksum(header: _Header, farm: bytes, jobs: Iterable[bytes]) -> int:
 
 
 def _dumps(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":"), check_circular=False).encode()
+    return json.dumps(value, separators=(",", ":"), check_circular=False, default=_plain).encode()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, frozenset):
+        return list(value)
+    return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
 def _columns(kind: type[_Row], rows: Sequence[_Row]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -151,10 +146,12 @@ def _columns(kind: type[_Row], rows: Sequence[_Row]) -> Iterator[tuple[str, dict
 
 def _rows(kind: type[_Row], columns: dict[str, Any]) -> tuple[_Row, ...]:
     def expand(name: str) -> Iterable[Any]:
+        if name not in columns:
+            return repeat(kind._field_defaults[name])
         column = columns[name]
         values = column["values"]
-        if name in _DECODERS:
-            values = list(map(_DECODERS[name], values))
+        if (decode := _field_decoders(kind)[name]) is not _unchanged:
+            values = list(map(decode, values))
         if "at" in column:
             return map(values.__getitem__, column["at"])
         return list(values * column.get("times", 1))
@@ -172,17 +169,12 @@ def _encode_without_jobs(snapshot: Snapshot) -> dict[str, Any]:
     node_sets = {names: at for at, names in enumerate({q.node_names for q in farm.queues})}
     # Subjects are left out for their size; they are read again from the site's files.
     queues = [
-        {**vars(replace(queue, authorized_subjects=())), "node_names": node_sets[queue.node_names]}
+        {**_plain(queue), "authorized_subjects": (), "node_names": node_sets[queue.node_names]}
         for queue in farm.queues
     ]
     return {
-        "snapshot": {**vars(snapshot), "farm": None},
-        "lrms_type": farm.lrms_type,
-        "lrms_version": farm.lrms_version,
-        "cluster_name": farm.cluster_name,
-        "sees_all_jobs": farm.sees_all_jobs,
-        "problems": farm.problems,
-        "account_users": farm.account_users,
+        **_plain(replace(farm, jobs=(), finished_jobs=())),
+        "snapshot": {**_plain(snapshot), "farm": None},
         "node_sets": list(node_sets),
         "queues": queues,
         "nodes": dict(_columns(Node, farm.nodes)),
@@ -191,28 +183,56 @@ def _encode_without_jobs(snapshot: Snapshot) -> dict[str, Any]:
 
 def _decode(stored: dict[str, Any], jobs: tuple[Job, ...]) -> Snapshot:
     node_sets = list(map(tuple, stored["node_sets"]))
-    farm = Farm(
-        lrms_type=stored["lrms_type"],
-        lrms_version=stored["lrms_version"],
-        cluster_name=stored["cluster_name"],
-        sees_all_jobs=stored["sees_all_jobs"],
-        problems=tuple(Problem(*fields) for fields in stored["problems"]),
-        account_users=_frozen(stored["account_users"]),
-        queues=tuple(_decode_queue(fields, node_sets) for fields in stored["queues"]),
-        nodes=_rows(Node, stored["nodes"]),
-        jobs=jobs,
+    queues = tuple(
+        _record(Queue, queue, node_names=node_sets[queue["node_names"]])
+        for queue in stored["queues"]
     )
-    return Snapshot(**{**stored["snapshot"], "farm": farm})
+    farm = _record(Farm, stored, queues=queues, nodes=_rows(Node, stored["nodes"]), jobs=jobs)
+    snapshot: Snapshot = _record(Snapshot, stored["snapshot"], farm=farm)
+    return snapshot
 
 
-def _decode_queue(stored: dict[str, Any], node_sets: list[tuple[str, ...]]) -> Queue:
-    fields = {name: _frozen(value) for name, value in stored.items()}
-    fields["node_names"] = node_sets[stored["node_names"]]
-    fields["run_windows"] = tuple(Window(*window) for window in fields["run_windows"])
-    fields["access"] = tuple(AccessList(*rules) for rules in fields["access"])
-    fields["vo_job_counts"] = tuple((vo, JobCounts(*n)) for vo, n in fields["vo_job_counts"])
-    return Queue(**fields)
+def _record(kind: type, stored: dict[str, Any] | list[Any], /, **decoded: Any) -> Any:
+    """Make a dataclass from a JSON object, or a named tuple from a list."""
+    decoders = _field_decoders(kind)
+    for name, value in stored.items() if isinstance(stored, dict) else zip(decoders, stored):
+        if name in decoders and name not in decoded:
+            decoded[name] = decoders[name](value)
+    return kind(**decoded)
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+@cache
+def _field_decoders(kind: type) -> dict[str, _Decoder]:
+    decoders = {}
+    for base in reversed(kind.__mro__):
+        for name, annotation in getattr(base, "__annotations__", {}).items():
+            hint = getattr(annotation, "__forward_arg__", annotation)
+            if isinstance(hint, str):
+                # Not `get_type_hints`: Python 3.9 cannot evaluate `X | None`.
+                hint = eval(hint.replace(" | None", ""), vars(sys.modules[base.__module__]))
+            decoders[name] = _decoder(hint)
+    return decoders
+
+
+def _decoder(hint: Any) -> _Decoder:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Union:
+        return _decoder(arguments[0])
+    if origin is frozenset or (origin is tuple and arguments[-1] is Ellipsis):
+        each = _decoder(arguments[0])
+        if each is _unchanged:
+            return lambda value: None if value is None else origin(value)
+        return lambda value: None if value is None else origin(map(each, value))
+    if origin is tuple:
+        parts = list(map(_decoder, arguments))
+        return lambda value: value and tuple(part(one) for part, one in zip(parts, value))
+    if is_dataclass(hint) or hasattr(hint, "_fields"):
+        if hasattr(hint, "_fields") and set(_field_decoders(hint).values()) == {_unchanged}:
+            # The quick way, for what each of 100,000 jobs may hold.
+            return lambda value: value and hint(*value[: len(hint._fields)])
+        return lambda value: value and _record(hint, value)
+    return _unchanged
+
+
+def _unchanged(value: Any) -> Any:
+    return value

@@ -1,11 +1,15 @@
+from __future__ import annotations
+
 import contextlib
-from dataclasses import fields
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple, Optional
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gisfarm.cycle import last_good
 from gisfarm.cycle.last_good import LastGood, LastGoodFile
 from gisfarm.errors import StateError
 from gisfarm.model import AccessList, Farm, GridIdentity, Job, JobCounts, Problem, Queue, Window
@@ -47,9 +51,59 @@ def test_no_job_is_lost_between_blocks(file, count):
     assert file.load().snapshot.farm.jobs == jobs
 
 
-def test_the_sample_sets_every_stored_field_of_a_farm():
-    unset = [one.name for one in fields(Farm) if getattr(FARM, one.name) == one.default]
-    assert unset == ["finished_jobs", "sees_all_jobs"]
+class Booking(NamedTuple):
+    name: str
+    nodes: tuple[str, ...] = ()
+    window: Optional[Window] = None
+
+
+@dataclass(frozen=True)
+class LaterFarm(Farm):
+    bookings: tuple[Booking, ...] = ()
+    next_booking: Booking | None = None
+
+
+@dataclass(frozen=True)
+class LaterQueue(Queue):
+    shares: tuple[tuple[str, Booking], ...] = ()
+
+
+class LaterRow(NamedTuple):
+    name: str
+    weight: int = 7
+    bookings: tuple[Booking, ...] = ()
+
+
+@pytest.fixture
+def later_model(monkeypatch):
+    later = {"Farm": LaterFarm, "Queue": LaterQueue, "Node": LaterRow, "Job": LaterRow}
+    return lambda: [monkeypatch.setattr(last_good, *pair) for pair in later.items()]
+
+
+def test_a_field_that_the_file_lacks_takes_its_default(file, later_model):
+    file.save(STORED)
+    later_model()
+    farm = file.load().snapshot.farm
+    assert (farm.bookings, farm.queues) == ((), (LaterQueue(**vars(QUEUE)),))
+    assert farm.nodes == tuple(LaterRow(node.name) for node in FARM.nodes) != ()
+    assert farm.jobs == (LaterRow("é\n"),)
+
+
+def test_a_new_field_is_stored_without_a_line_written_for_it(file, later_model):
+    later_model()
+    booking = Booking("repair", ("n1",), QUEUE.run_windows[0])
+    rows = (LaterRow("one", 1, (booking, Booking("bare"))), LaterRow("two"))
+    farm = LaterFarm(
+        "slurm",
+        queues=(LaterQueue("night", shares=(("kelp", booking),)),),
+        nodes=rows,
+        jobs=rows,
+        bookings=(booking,),
+        next_booking=booking,
+    )
+    stored = STORED._replace(snapshot=replace(STORED.snapshot, farm=farm))
+    file.save(stored)
+    assert repr(file.load()) == repr(stored)
 
 
 def test_format_1_still_opens(file):
