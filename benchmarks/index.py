@@ -25,8 +25,8 @@ import psutil
 from benchmarks.matching import JDL, entries_of
 from gisfarm.config.settings import Settings
 from gisfarm.directory.connection import Target, connect
-from gisfarm.directory.server import start
 from gisfarm.directory.target import private_target
+from gisfarm.slapd.server import start
 from tests.directory.farms import stamp
 from tests.support.command import wait_for
 from tests.support.directory import PrivateDirectory, ldap_tool

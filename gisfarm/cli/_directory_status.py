@@ -8,8 +8,8 @@ import time
 from gisfarm.cli._listing import UNKNOWN, duration, instant, new_console, new_table, shown
 from gisfarm.config.settings import Settings
 from gisfarm.directory.instance import Instance
-from gisfarm.directory.status import SiteStatus, site_statuses
 from gisfarm.errors import EXIT_FAILED, EXIT_OK
+from gisfarm.slapd.status import SiteStatus, site_statuses
 
 
 def print_status(settings: Settings, *, as_json: bool) -> int:

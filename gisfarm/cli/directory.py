@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _start(settings: Settings, args: argparse.Namespace) -> int:
     from gisfarm.directory.installation import GLUE_REMEDY
-    from gisfarm.directory.server import start
+    from gisfarm.slapd.server import start
 
     sites = dict(args.replicate)
     if repeated := [site for site, url in args.replicate if sites[site] != url]:
@@ -93,7 +93,7 @@ _ACTIONS = {
 
 
 def _stop(settings: Settings, args: argparse.Namespace) -> int:
-    from gisfarm.directory.server import stop
+    from gisfarm.slapd.server import stop
 
     print("The directory is stopped." if stop(settings) else "The directory is not running.")
     return EXIT_OK
@@ -106,7 +106,7 @@ def _status(settings: Settings, args: argparse.Namespace) -> int:
 
 
 def _config(settings: Settings, args: argparse.Namespace) -> int:
-    from gisfarm.directory.site_config import site_config_ldif, site_slapd_conf
+    from gisfarm.slapd.config import site_config_ldif, site_slapd_conf
 
     write = site_slapd_conf if args.format == "slapd.conf" else site_config_ldif
     sys.stdout.write(write(settings, args.data_dir.absolute(), args.publisher))

@@ -55,12 +55,12 @@ def _findings(config_file: str | None) -> Iterator[Finding]:
 
 def _checks() -> list[Check]:
     from gisfarm.cycle.checkup import check_batch_systems, check_state, check_templates
-    from gisfarm.directory.checkup import check_directory
     from gisfarm.events.checkup import check_events
     from gisfarm.grid.checkup import check_grid
     from gisfarm.history.checkup import check_history
     from gisfarm.monitor.checkup import check_monitor
     from gisfarm.schemas.glue_checkup import check_glue
+    from gisfarm.slapd.checkup import check_directory
     from gisfarm.waits.checkup import check_waits
 
     return [

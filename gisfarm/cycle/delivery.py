@@ -11,11 +11,11 @@ from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
 from gisfarm.cycle.observing import Observation
 from gisfarm.cycle.request import Request
+from gisfarm.directory.client import FullError, Writer
 from gisfarm.directory.installation import GLUE_REMEDY, find_glue_schemas
 from gisfarm.directory.ledger import Ledgers, Origin
 from gisfarm.directory.sync import JobSet, RefusedError, Synchronizer
 from gisfarm.directory.target import writing_target
-from gisfarm.directory.writer import FullError, Writer
 from gisfarm.errors import ConfigError, DirectoryError, GisfarmError
 from gisfarm.ldif import Change
 from gisfarm.model import Problem

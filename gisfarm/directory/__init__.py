@@ -1,1 +1,1 @@
-"""The LDAP directory: running a private one, writing to one and reading one."""
+"""The LDAP client: finds a directory, reads it and writes to it."""

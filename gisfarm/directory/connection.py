@@ -6,8 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from gisfarm.directory.failures import refusal, unreachable
-from gisfarm.directory.target import Target, reading_targets, writing_target
+from gisfarm.directory.target import Target, reading_targets, refusal, unreachable, writing_target
 from gisfarm.directory.tools import find_tool, tool_invocation, tool_output
 
 if TYPE_CHECKING:

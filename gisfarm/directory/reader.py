@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, Optional, TypeVar
 
 from gisfarm.config.settings import Settings
-from gisfarm.directory.databases import GRID, site_dn
+from gisfarm.directory.client import Search, escape_filter_value, search
+from gisfarm.directory.names import GRID, site_dn
 from gisfarm.directory.records import (
     PublishedJob,
     PublishedJobManager,
@@ -18,7 +19,6 @@ from gisfarm.directory.records import (
     place_of,
     queue_of,
 )
-from gisfarm.directory.search import Search, escape_filter_value, search
 from gisfarm.directory.target import Target, reading_targets
 from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Entry

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Literal, NamedTuple, Optional
 
-from gisfarm.directory.differences import Plan, deletions, plan_from_directory, plan_from_ledger
+from gisfarm.directory.client import Refusal, Search, Writer, search
 from gisfarm.directory.ledger import Digester, Digests, Ledger, Ledgers, Origin
-from gisfarm.directory.search import Search, search
-from gisfarm.directory.writer import Refusal, Writer
+from gisfarm.directory.plan import Plan, deletions, plan_from_directory, plan_from_ledger
 from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Change, Entry
 from gisfarm.model import Job

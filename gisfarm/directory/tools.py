@@ -13,9 +13,8 @@ from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from gisfarm.directory.failures import unreachable
 from gisfarm.directory.installation import environment_for, find_program
-from gisfarm.directory.target import Target
+from gisfarm.directory.target import Target, unreachable
 
 # Older tools take TLS settings only from files and variables that we do not control.
 _OLDEST_VERSION = (2, 5)

@@ -13,10 +13,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from gisfarm.directory.databases import GRID
+from gisfarm.directory.client import Search, search
+from gisfarm.directory.names import GRID
 from gisfarm.directory.reader import PublishedJob, PublishedJobManager, Reader
 from gisfarm.directory.records import job_of
-from gisfarm.directory.search import Search, search
 from gisfarm.errors import GisfarmError
 from gisfarm.schemas.farm_schema import OBJECT_CLASSES
 

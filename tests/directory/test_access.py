@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from gisfarm.directory.access import GLUE_PERSONAL, PERSONAL, subject_dn
-from gisfarm.directory.search import escape_filter_value
+from gisfarm.directory.client import escape_filter_value
 from gisfarm.ldif import Entry
+from gisfarm.slapd.access import GLUE_PERSONAL, PERSONAL, subject_dn
 from tests.directory.farms import ALICE, ASA, child, farm
 from tests.support.certificates import Authority
 from tests.support.directory import PrivateDirectory, SiteServer, ldap_tool

@@ -3,8 +3,8 @@
 import re
 
 from gisfarm.config.loading import load_settings
-from gisfarm.directory.checkup import check_directory
 from gisfarm.ldif import Entry
+from gisfarm.slapd.checkup import check_directory
 from tests.directory.farms import farm
 from tests.support.command import free_port, gisfarm
 

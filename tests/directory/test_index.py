@@ -10,8 +10,8 @@ import threading
 import pytest
 
 from gisfarm.config.settings import Settings
-from gisfarm.directory.checkup import check_directory
-from gisfarm.directory.server import start
+from gisfarm.slapd.checkup import check_directory
+from gisfarm.slapd.server import start
 from tests.directory.farms import ALICE, farm, queue_entry, site_entries
 from tests.support.certificates import Authority
 from tests.support.command import free_port, wait_for

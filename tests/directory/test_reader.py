@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from gisfarm.config.loading import load_settings
 from gisfarm.directory import tools
+from gisfarm.directory.client import _entries, escape_filter_value
 from gisfarm.directory.reader import JobFilter, Reader, WithheldError
 from gisfarm.directory.records import parse_time
-from gisfarm.directory.search import _entries, escape_filter_value
 from gisfarm.directory.target import Target
 from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Entry, format_entry

@@ -14,7 +14,8 @@ import psutil
 import pytest
 
 from gisfarm.cli import main
-from gisfarm.directory import installation, private_config, process
+from gisfarm.directory import installation
+from gisfarm.slapd import config, server
 from tests.directory.farms import farm, queue_entry, site_entries
 from tests.support.certificates import Authority
 from tests.support.command import free_port, gisfarm, wait_for
@@ -42,7 +43,7 @@ def queue_count(directory):
 def kill(directory):
     pid = directory.pid
     os.kill(pid, signal.SIGKILL)
-    wait_for(lambda: process._has_ended(pid))
+    wait_for(lambda: server._has_ended(pid))
 
 
 def edit_launch(directory, **changes):
@@ -186,7 +187,7 @@ def test_a_queue_with_50000_subjects_can_be_changed_and_tested(directory):
 
 
 def test_without_the_glue_schemas_it_says_so_and_serves_the_farm(unstarted, monkeypatch, capsys):
-    monkeypatch.setattr(private_config, "find_glue_schemas", list)
+    monkeypatch.setattr(config, "find_glue_schemas", list)
     assert start_here(unstarted) == 0
     assert "install the glue-schema package" in capsys.readouterr().err
     unstarted.add(farm())
@@ -202,7 +203,7 @@ def test_without_slapd_the_packages_are_named(unstarted, monkeypatch, capsys):
 def test_a_copy_runs_where_apparmor_confines_slapd(unstarted, monkeypatch, tmp_path):
     program = installation.find_slapd().program.resolve()
     (tmp_path / ".".join(program.parts[1:])).touch()
-    monkeypatch.setattr(process, "APPARMOR_PROFILES", tmp_path)
+    monkeypatch.setattr(server, "APPARMOR_PROFILES", tmp_path)
     assert start_here(unstarted) == 0
     assert Path(psutil.Process(unstarted.pid).exe()).parent == unstarted.state_dir / "directory"
 

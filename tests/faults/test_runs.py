@@ -49,13 +49,13 @@ def test_killed_at_random_moments(farm):
 def test_killed_between_any_two_writes(farm, batches):
     """Random moments seldom fall into the writing, so these are aimed at it."""
     program = (
-        "import os; from gisfarm.directory import writer; from gisfarm.cli import main\n"
-        "writer.BATCH_CHANGES = 12; apply = writer.Writer.apply\n"
+        "import os; from gisfarm.directory import client; from gisfarm.cli import main\n"
+        "client.BATCH_CHANGES = 12; apply = client.Writer.apply\n"
         "def dying(self, changes):\n"
         "    for count, done in enumerate(apply(self, changes), 1):\n"
         f"        if count == {batches}: os.kill(os.getpid(), 9)\n"
         "        yield done\n"
-        "writer.Writer.apply = dying; main(['publish'])"
+        "client.Writer.apply = dying; main(['publish'])"
     )
     farm.churn(12)
     assert subprocess.run([sys.executable, "-c", program]).returncode == -9

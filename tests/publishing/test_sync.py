@@ -3,7 +3,7 @@
 import pytest
 
 from gisfarm.config import Settings, load_settings
-from gisfarm.directory import tools, writer
+from gisfarm.directory import client, tools
 from gisfarm.directory.ledger import Ledgers, Origin
 from gisfarm.directory.sync import JobSet, RefusedError, Synchronizer
 from gisfarm.directory.target import writing_target
@@ -33,7 +33,7 @@ AWKWARD = [
 @pytest.fixture(params=["tools", "ldap3"], autouse=True)
 def way(request, monkeypatch):
     if request.param == "tools":
-        monkeypatch.setattr(writer, "BULK_VALUES", 0)
+        monkeypatch.setattr(client, "BULK_VALUES", 0)
     else:
         monkeypatch.setattr(tools, "find_tool", lambda name: None)
 
@@ -51,7 +51,7 @@ class Publisher:
         self.jobs, changes = compare_jobs(self.jobs, snapshot.farm.jobs)
         self.serial += 1
         jobs = JobSet(self.jobs, str(self.serial), str(self.serial - 1), changes)
-        ledgers, pen = Ledgers(settings.state_path), writer.Writer(writing_target(settings))
+        ledgers, pen = Ledgers(settings.state_path), client.Writer(writing_target(settings))
         Synchronizer(pen, ledgers, now, verify_every, lambda *_: None).publish(
             self.tree, jobs, ORIGIN
         )

@@ -14,8 +14,8 @@ import pytest
 
 from gisfarm.directory.installation import environment_for, find_program, find_slapd
 from gisfarm.directory.instance import Instance
-from gisfarm.directory.process import terminate
 from gisfarm.ldif import format_entry, parse_entries
+from gisfarm.slapd.server import terminate
 from tests.support.certificates import Authority
 from tests.support.command import free_port, gisfarm, wait_for
 

@@ -9,14 +9,14 @@ from typing import Literal, NamedTuple, Optional
 
 from gisfarm.config.directory import ReplicaSettings
 from gisfarm.config.settings import Settings
-from gisfarm.directory.databases import GRID, site_dn
+from gisfarm.directory.client import Search, search
 from gisfarm.directory.instance import Instance
+from gisfarm.directory.names import GRID, site_dn
 from gisfarm.directory.reader import Reader
 from gisfarm.directory.records import parse_time, place_of
-from gisfarm.directory.replication import source_target
-from gisfarm.directory.search import Search, search
 from gisfarm.directory.target import Target, private_target
 from gisfarm.errors import GisfarmError
+from gisfarm.slapd.index import source_target
 
 _SITES_ASKED_AT_ONCE = 32
 _SUMMARIES = "(|(objectClass=farmJobManager)(objectClass=farmQueue))"

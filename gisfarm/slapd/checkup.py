@@ -10,16 +10,16 @@ from collections.abc import Iterator
 
 from gisfarm.config.ldap import parse_url
 from gisfarm.config.settings import Settings
-from gisfarm.directory.access import PERSONAL, TESTABLE
+from gisfarm.directory.client import Search, search
 from gisfarm.directory.connection import Target, connect, find_tool, writing_target
-from gisfarm.directory.databases import GLUE, GRID, site_dn
-from gisfarm.directory.failures import NO_SUCH_OBJECT, refusal
 from gisfarm.directory.instance import Instance
+from gisfarm.directory.names import GLUE, GRID, site_dn
 from gisfarm.directory.reader import Reader
-from gisfarm.directory.search import Search, search
-from gisfarm.directory.status import site_statuses
+from gisfarm.directory.target import NO_SUCH_OBJECT, refusal
 from gisfarm.errors import DirectoryError, Finding, GisfarmError
 from gisfarm.schemas.farm_schema import ATTRIBUTES, OBJECT_CLASSES
+from gisfarm.slapd.access import PERSONAL, TESTABLE
+from gisfarm.slapd.status import site_statuses
 
 _NO_SUCH_VALUE = 16
 _CONFIG_REMEDY = "set the server up with what 'gisfarm directory config' prints"

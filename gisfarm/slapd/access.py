@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from gisfarm.config.directory import ReaderSettings
-from gisfarm.directory.directives import Database, Directive, quoted
 from gisfarm.errors import ConfigError
 from gisfarm.ldif import escape_dn_value
 from gisfarm.schemas.farm_schema import ATTRIBUTES
+from gisfarm.slapd.directives import Database, Directive, quoted
 from gisfarm.textfiles import read_secret
 
 PERSONAL = tuple(one.name for one in ATTRIBUTES if one.privacy == "personal")

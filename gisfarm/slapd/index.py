@@ -14,14 +14,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gisfarm.config.directory import DirectorySettings, ReplicaSettings
-from gisfarm.directory.databases import GLUE, GRID, site_dn
-from gisfarm.directory.directives import Database, quoted
 from gisfarm.directory.installation import GLUE_REMEDY
+from gisfarm.directory.names import GLUE, GRID, site_dn
 from gisfarm.directory.target import Target, target_at
 from gisfarm.directory.tools import tls_options
 from gisfarm.errors import ConfigError
 from gisfarm.ldif import Entry
 from gisfarm.schemas.glue.names import id_part
+from gisfarm.slapd.directives import Database, quoted
 
 # slapd numbers them with three digits.
 MAX_BRANCHES = 999
