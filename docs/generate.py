@@ -1,8 +1,6 @@
-"""Writes the files that follow from the code. Run it as `python -m docs.generate`."""
+"""Writes the man page, the completion and the example configuration: `python -m docs.generate`."""
 
 import argparse
-import re
-import textwrap
 from pathlib import Path
 
 import shtab
@@ -10,14 +8,10 @@ from argparse_manpage.manpage import Manpage
 
 from gisfarm import __version__
 from gisfarm.cli import build_parser
-from gisfarm.config.reference import commented_yaml, describe
-from gisfarm.schemas.farm_schema import OBJECT_CLASSES, OID
+from gisfarm.config.reference import commented_yaml
 
 CHECKOUT = Path(__file__).parents[1]
-NOTICE = ".. Written by `python -m docs.generate`; edit {}.\n\n"
 
-_SYNTAXES = {"opaque": "text", "time": "GeneralizedTime", "boolean": "TRUE or FALSE"}
-_READERS = {"public": "", "personal": "readers only", "testable": "readers; others by equality"}
 _PATHS = {
     **dict.fromkeys(("FILE", "FILE.jdl", "PATH", "TRACE"), shtab.FILE),
     "DIR": shtab.DIRECTORY,
@@ -45,74 +39,6 @@ Set by \\fBrun\\fR: the file to which its command may append KEY=VALUE lines.
 0 done; 1 failed; 2 wrong usage or configuration; 3 published, but a jobmanager is stale or
 degraded. \\fBdoctor\\fR uses the codes of Nagios, and \\fBrun\\fR passes on its command's.
 """
-
-
-def heading(text, line):
-    return f"{text}\n{line * len(text)}\n\n"
-
-
-def table(header, rows):
-    lines = [".. list-table::", "   :header-rows: 1", ""]
-    for row in (header, *rows):
-        for column, cell in enumerate(row):
-            mark = "     - " if column else "   * - "
-            wrapped = textwrap.wrap(cell, 92, break_long_words=False, break_on_hyphens=False)
-            lines.append((mark + "\n       ".join(wrapped)).rstrip())
-    return "\n".join(lines) + "\n\n"
-
-
-def prose(text):
-    """Plain text as reStructuredText: backticks become literals, and nothing else is markup."""
-    parts = text.split("`")
-    return "".join(
-        f"``{part}``" if position % 2 else re.sub(r"([*|\\]|_\b)", r"\\\1", part)
-        for position, part in enumerate(parts)
-    )
-
-
-def settings_sections(settings, path=""):
-    def row(one):
-        example = f" Example: ``{one.example}``" if one.example else ""
-        default = f"``{one.default}``" if one.default else ""
-        return f"``{one.name}``", prose(one.kind), default, prose(one.help) + example
-
-    if rows := [row(one) for one in settings if one.shape == "value"]:
-        yield table(("Key", "Kind", "Default", "Meaning"), rows)
-    for one in settings:
-        if one.shape != "value":
-            name = path + one.name + {"list": "[]", "mapping": ".NAME"}.get(one.shape, "")
-            yield f"{heading(name, '-')}{textwrap.fill(prose(one.help), 100)}\n\n"
-            yield from settings_sections(one.children, f"{name}.")
-
-
-def settings_page():
-    introduction = (
-        "Every key of the `configuration <configuration.rst>`_. ``[]`` marks a list of sections,\n"
-        "and ``NAME`` a mapping of them.\n\n"
-    )
-    page = NOTICE.format("gisfarm/config/") + heading("Settings", "=") + introduction
-    return (page + "".join(settings_sections(describe()))).rstrip() + "\n"
-
-
-def attributes_page():
-    page = NOTICE.format("gisfarm/schemas/farm_schema.py") + heading("Attributes", "=")
-    page += (
-        "The classes of the `farm schema <schema.rst>`_. The first attribute of each names its\n"
-        f"entries. OIDs are below ``{OID}``.\n\n"
-    )
-    for kind in OBJECT_CLASSES:
-        rows = [
-            (
-                f"``{one.name}``",
-                _SYNTAXES.get(one.syntax, one.syntax) + (", many" if one.multiple else ""),
-                one.meaning,
-                _READERS[one.privacy],
-            )
-            for one in (kind.naming, *kind.optional)
-        ]
-        page += f"{heading(kind.name, '-')}{kind.meaning}.\n\n"
-        page += table(("Attribute", "Syntax", "Meaning", "Shown to"), rows)
-    return page.rstrip() + "\n"
 
 
 def parsers_below(parser):
@@ -146,8 +72,6 @@ def man_page():
 def exact_files():
     """The files whose text depends on nothing but this project."""
     return {
-        "docs/settings.rst": settings_page(),
-        "docs/attributes.rst": attributes_page(),
         "etc/gisfarm.yaml": commented_yaml({"version": 1}),
     }
 

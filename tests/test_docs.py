@@ -15,7 +15,10 @@ from gisfarm.cli import build_parser
 from gisfarm.config import load_settings
 from tests.support.command import CHECKOUT, gisfarm
 
-PAGES = [CHECKOUT / "README.rst", *sorted(CHECKOUT.glob("docs/*.rst"))]
+# These hold only directives for Sphinx, whose build checks them.
+FRAMES = {"index", "changelog", "contributing"}
+MANUAL = [page for page in sorted(CHECKOUT.glob("docs/*.rst")) if page.stem not in FRAMES]
+PAGES = [*sorted(CHECKOUT.glob("*.rst")), *MANUAL]
 
 
 def examples(page, language):
@@ -47,8 +50,8 @@ def test_a_page_is_valid_and_its_links_and_settings_hold(page, configure):
 
 
 def test_the_readme_leads_to_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"<docs/{page.name}>" not in readme] == []
+    readme = (CHECKOUT / "README.rst").read_text(encoding="utf-8")
+    assert [page.name for page in MANUAL if f"<docs/{page.name}>" not in readme] == []
 
 
 @pytest.mark.parametrize("name", exact_files())
@@ -99,7 +102,7 @@ def test_systemd_takes_the_units(tmp_path):
 
 def test_the_python_example(slurm, directory, capsys):
     gisfarm("publish")
-    exec(examples("docs/architecture.rst", "python")[0], {})
+    exec(examples("docs/api.rst", "python")[0], {})
     output = capsys.readouterr().out
     assert "ok gpu 6\n" in output
     assert " maint queueing\n" in output
