@@ -5,7 +5,7 @@ import shlex
 
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.providers.lsf import LsfProvider
-from gisfarm.providers.lsf.json_jobs import FIELDS
+from gisfarm.providers.lsf.jobs import FIELDS
 from gisfarm.runner import Command, Result, Runner
 from gisfarm.runner.replay import ReplayRunner
 from tests.support.standins import RECORDINGS

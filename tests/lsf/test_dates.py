@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gisfarm.providers.lsf.dates import Calendar
+from gisfarm.providers.lsf.values import Calendar
 
 
 def utc(text):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gisfarm.providers.lsf.dates import Calendar
-from gisfarm.providers.lsf.product import parse_product
+from gisfarm.providers.lsf.output import parse_product
+from gisfarm.providers.lsf.values import Calendar
 from gisfarm.runner import Result
 from tests.lsf.cluster import JSON, JSON_ALL, LONG, Cluster, json_listing, json_record
 

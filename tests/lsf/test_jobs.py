@@ -1,7 +1,7 @@
 import pytest
 
 from gisfarm.errors import CollectionError
-from gisfarm.providers.lsf.states import hosts_and_slots
+from gisfarm.providers.lsf.values import hosts_and_slots
 from gisfarm.runner import Result
 from tests.lsf.cluster import LONG, LONG_ALL, SYSTEMS, Cluster, truth_of
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from gisfarm.providers.lsf import hosts, json_jobs, queues, roll
-from gisfarm.providers.lsf.dates import Calendar
+from gisfarm.providers.lsf import completeness, jobs, nodes, queues
 from gisfarm.providers.lsf.groups import parse_groups
-from gisfarm.providers.lsf.long_jobs import read_long_listing
-from gisfarm.providers.lsf.product import parse_product
+from gisfarm.providers.lsf.long_listing import read_long_listing
+from gisfarm.providers.lsf.output import parse_product
+from gisfarm.providers.lsf.values import Calendar
 from gisfarm.runner import Result
 from tests.lsf.cluster import Answered
 from tests.support.command import public
@@ -54,10 +54,10 @@ def test_queue_tables():
     ("name", "free"), [("bhosts-w.txt", [16, 16, 0, 2, 4]), ("bhosts.txt", [8, 16, 0, 6, 8])]
 )
 def test_hosts(name, free):
-    machines = hosts.parse_machines(sample("sanger-9.1.3/lshosts.txt"))
-    nodes = hosts.nodes_of(hosts.parse_batch_hosts(sample(f"sanger-9.1.3/{name}")), machines)
-    assert [node.free_cpus for node in nodes] == free
-    assert {(n.usable, n.architecture, n.memory_mb) for n in nodes} == {(True, "X86_64", 262041)}
+    machines = nodes.parse_machines(sample("sanger-9.1.3/lshosts.txt"))
+    hosts = nodes.nodes_of(nodes.parse_batch_hosts(sample(f"sanger-9.1.3/{name}")), machines)
+    assert [node.free_cpus for node in hosts] == free
+    assert {(n.usable, n.architecture, n.memory_mb) for n in hosts} == {(True, "X86_64", 262041)}
 
 
 def test_host_groups_with_administrators():
@@ -102,7 +102,7 @@ def test_finished_jobs(name, expected):
     ],
 )
 def test_rolls(name, number, status):
-    found = roll.read_roll(command(name))
+    found = completeness.read_roll(command(name))
     assert sum(found.unfinished.values()) == len(sample(name).strip().splitlines()) - 1
     assert next(found.rows(number)).status == status
 
@@ -125,8 +125,8 @@ def test_rolls(name, number, status):
     ],
 )
 def test_json(name, count, expected):
-    records = list(json_jobs.json_records([sample("ridgeback-10/please-wait.txt"), sample(name)]))
+    records = list(jobs.json_records([sample("ridgeback-10/please-wait.txt"), sample(name)]))
     # Some of these sites did not ask for the id or the queue.
-    entries = [json_jobs.parse_record({"JOBID": "1", "QUEUE": "q"} | r, CALENDAR) for r in records]
+    entries = [jobs.parse_record({"JOBID": "1", "QUEUE": "q"} | r, CALENDAR) for r in records]
     values = entries[0]._asdict() | getattr(entries[0], "job", entries[0])._asdict()
     assert (len(entries), {key: values[key] for key in expected}) == (count, expected)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gisfarm.errors import CollectionError
-from gisfarm.providers.pbs.records import read_nodes
+from gisfarm.providers.pbs.output import read_nodes
 from gisfarm.runner import Result
 from tests.core.test_runner import Chunked
 from tests.pbs.servers import WIDE, XML, Server, job_record, recorded, site, split_jobs

@@ -1,9 +1,8 @@
 """Output of other versions and sites. Most was copied without its closing blank line."""
 
 from gisfarm.providers.pbs.nodes import pro_nodes, torque_nodes
-from gisfarm.providers.pbs.placement import pro_placement
-from gisfarm.providers.pbs.queues import queue_from
-from gisfarm.providers.pbs.records import read_nodes, read_queues, read_server
+from gisfarm.providers.pbs.output import read_nodes, read_queues, read_server
+from gisfarm.providers.pbs.queues import pro_placement, queue_from
 from tests.pbs.servers import Printed, listing_of, utc
 from tests.support.command import public
 

@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gisfarm.model import FinishedJob, Job
 from gisfarm.providers.base import Aliases
-from gisfarm.providers.lsf import hosts, long_jobs, queues, roll, states
-from gisfarm.providers.lsf.dates import Calendar
+from gisfarm.providers.lsf import completeness, long_listing, nodes, queues, values
 from gisfarm.providers.lsf.groups import KEYWORDS, members, parse_groups
-from gisfarm.providers.lsf.json_jobs import FIELDS, json_records
-from gisfarm.providers.lsf.output import RULE, table, tidy
-from gisfarm.providers.lsf.product import parse_product
+from gisfarm.providers.lsf.jobs import FIELDS, json_records
+from gisfarm.providers.lsf.output import RULE, parse_product, table, tidy
+from gisfarm.providers.lsf.values import Calendar
 
 _RULE = "\n" + "-" * 78 + "\n"
-_TRAILER = f"\n{long_jobs.TRAILER}\n loadSched -\n loadStop -\n"
+_TRAILER = f"\n{long_listing.TRAILER}\n loadSched -\n loadStop -\n"
 _BANNERS = {"ibm": "IBM Spectrum LSF", "volclava": "volclava", "openlava": "OpenLava"}
-_TERMINATIONS = {outcome: name for name, outcome in reversed(states.TERMINATIONS.items())}
+_TERMINATIONS = {outcome: name for name, outcome in reversed(values.TERMINATIONS.items())}
 _NAMING_FIELDS = {"USER": "user", "USER_GROUP": "group", "PROJ_NAME": "account", "JOB_NAME": "job"}
 
 
@@ -33,12 +32,12 @@ class Anonymizer:
             "lsid": self._lsid,
             "bqueues -l": self._queues,
             "bqueues -w": lambda text: self._table(text, ("QUEUE_NAME", "NJOBS")),
-            "bhosts": lambda text: self._table(text, hosts.BATCH_COLUMNS),
-            "lshosts": lambda text: self._table(text, hosts.MACHINE_COLUMNS),
+            "bhosts": lambda text: self._table(text, nodes.BATCH_COLUMNS),
+            "lshosts": lambda text: self._table(text, nodes.MACHINE_COLUMNS),
             "bmgroup": lambda text: self._groups(text, "host", "hostgroup"),
             "bugroup": lambda text: self._groups(text, "user", "group"),
             "bjobs -UF": lambda text: self._long_jobs(RULE.split(text)),
-            "bjobs -l": lambda text: self._long_jobs(map(long_jobs.unwrap, RULE.split(text))),
+            "bjobs -l": lambda text: self._long_jobs(map(long_listing.unwrap, RULE.split(text))),
             "bjobs -w": self._roll,
             f"bjobs {FIELDS}": self._json_jobs,
         }
@@ -92,8 +91,8 @@ class Anonymizer:
             yield f"HOSTS: {self._list(record.hosts, 'host', 'hostgroup')}"
 
     def _roll(self, text: str) -> Iterator[str]:
-        yield roll.HEADING
-        parsed, _ = roll.parse_rows(text.split("\n"))
+        yield completeness.HEADING
+        parsed, _ = completeness.parse_rows(text.split("\n"))
         for number in parsed.lines:
             for row in parsed.rows(number):
                 start = f"{number} {self._alias('user', row.user)} {row.status} {row.queue}"
@@ -115,7 +114,7 @@ class Anonymizer:
             kept = {key: str(record[key]) for key in FIELDS.upper().split() if record.get(key)}
             names = [kept.get(key) for key in ("USER", "USER_GROUP", "PROJ_NAME")]
             kept["PEND_REASON"] = (
-                states.pending("PEND", kept.get("PEND_REASON", ""), *names)[1] or ""
+                values.pending("PEND", kept.get("PEND_REASON", ""), *names)[1] or ""
             )
             kept["EXIT_REASON"] = kept.get("EXIT_REASON", "").partition(":")[0]
             kept["RUNTIMELIMIT"] = kept.get("RUNTIMELIMIT", "").partition("/")[0]
@@ -133,16 +132,16 @@ class Anonymizer:
         yield _RULE.join(map(self._long_record, records))
 
     def _long_record(self, record: str) -> str:
-        start = long_jobs.JOB_ID.match(record)
+        start = long_listing.JOB_ID.match(record)
         if not start:
             return "(unreadable record, left out)"
         try:
-            header = long_jobs.parse_header(record, start.end())
-            entry = long_jobs.parse_record(start[1], record, header, self._calendar)
-        except long_jobs.AmbiguousRecordError:
-            return f"Job <{start[1]}>, Status <>, Status <>\n{long_jobs.SUBMITTED}>;{_TRAILER}"
+            header = long_listing.parse_header(record, start.end())
+            entry = long_listing.parse_record(start[1], record, header, self._calendar)
+        except long_listing.AmbiguousRecordError:
+            return f"Job <{start[1]}>, Status <>, Status <>\n{long_listing.SUBMITTED}>;{_TRAILER}"
         except ValueError:
-            return f"Job <{start[1]}>{_TRAILER if long_jobs.TRAILER in record else ''}"
+            return f"Job <{start[1]}>{_TRAILER if long_listing.TRAILER in record else ''}"
         job = entry.job if isinstance(entry, FinishedJob) else entry
         lines = [self._header(job, header), *self._events(job)]
         if isinstance(entry, FinishedJob) and entry.end_time is not None:
@@ -153,7 +152,7 @@ class Anonymizer:
             lines.append(f"\n RUNLIMIT\n {job.time_limit_seconds / 60:.1f} min")
         return "\n".join(lines) + _TRAILER
 
-    def _header(self, job: Job, header: long_jobs.Header) -> str:
+    def _header(self, job: Job, header: long_listing.Header) -> str:
         group = f", User Group <{self._alias('group', job.group)}>" if job.group else ""
         return (
             f"Job <{job.local_id}>, Job Name <{self._job_name(job.name or '')}>, "
@@ -164,7 +163,7 @@ class Anonymizer:
 
     def _events(self, job: Job) -> Iterator[str]:
         date = self._calendar.text
-        yield f"{date(job.submit_time or 0)}{long_jobs.SUBMITTED}->, {job.cpus} Task(s);"
+        yield f"{date(job.submit_time or 0)}{long_listing.SUBMITTED}->, {job.cpus} Task(s);"
         if job.start_time is not None:
             names = " ".join(f"<{self._alias('host', host)}>" for host in job.hosts)
             yield f"{date(job.start_time)}: Started on {names}, Allocated {job.cpus} Slot(s);"

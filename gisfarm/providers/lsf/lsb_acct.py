@@ -14,7 +14,7 @@ from gisfarm.history.formats.reader import (
 )
 from gisfarm.history.record import JobRecord
 from gisfarm.model import Job, Outcome
-from gisfarm.providers.lsf import states
+from gisfarm.providers.lsf import values
 
 _EVENT = re.compile(r'"([A-Z][A-Z_0-9]*)"\s+"[\w.]*"\s+\d')
 _FIELD = re.compile(r'"[^"]*(?:""[^"]*)*"|\S+')
@@ -101,7 +101,7 @@ def _record(cluster: str, fields: _Fields) -> JobRecord:
     start, user, queue = fields.instant("startTime"), fields.text("userName"), fields.text("queue")
     fields.skip(9)
     fields.texts("askedHosts")
-    hosts, slots = states.hosts_and_slots(":".join(fields.texts("execHosts")))
+    hosts, slots = values.hosts_and_slots(":".join(fields.texts("execHosts")))
     status = int(fields.number("jStatus"))
     fields.skip(1)
     name = fields.text("jobName")
@@ -142,7 +142,7 @@ def _outcome(status: int, start: int | None, exit_code: int | None, reason: int)
         return "unknown"
     word = "DONE" if status & _STATUS_DONE else "EXIT"
     job = Job("", "unknown", (), start_time=start)
-    return states.outcome_of(word, job, exit_code, _TERMINATIONS.get(reason))
+    return values.outcome_of(word, job, exit_code, _TERMINATIONS.get(reason))
 
 
 def _exit_code(wait_status: int) -> int:

@@ -1,10 +1,10 @@
-"""What the output of all LSF commands has in common."""
+"""What the output of all LSF commands has in common, and which LSF this is."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from gisfarm.runner import Command
 from gisfarm.runner.base import MAX_TEXT_CHARACTERS
@@ -15,6 +15,8 @@ CUT_OR_UNKNOWN = "printed output that is cut off or in an unknown shape"
 RULE = re.compile(r"\n-----+ *\n")
 _WAITING = re.compile(r"\A(?:\s*\n|(?!Job ).*(?:Please wait|still trying).*\n)+")
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3, "E": 1024**4}
+
+_FIRST_WITH_JSON = (10, 1, 0, 2)
 
 
 def chunks(command: Command) -> Iterator[str]:
@@ -78,3 +80,31 @@ def megabytes(text: str) -> int | None:
     """From `24102M`, `250 G` or `5.2 Gbytes`. Anything else is unknown."""
     size = re.match(r"(\d{1,18}(?:\.\d+)?) ?([KMGTPE])", text)
     return int(float(size[1]) * _MEGABYTES[size[2]]) if size else None
+
+
+class Product(NamedTuple):
+    family: Literal["ibm", "volclava", "openlava"]
+    version: str
+    cluster: str
+
+    @property
+    def has_json(self) -> bool:
+        """Whether `bjobs -json` may have the fields that we need. Volclava's does not."""
+        numbers = tuple(map(int, re.findall(r"\d{1,9}", self.version)))
+        return self.family == "ibm" and numbers >= _FIRST_WITH_JSON
+
+    @property
+    def group_options(self) -> tuple[str, ...]:
+        return ("-r",) if self.family == "openlava" else ("-w", "-r")
+
+
+def parse_product(text: str) -> Product:
+    banner = re.search(r"(?im)^.*?(volclava|openlava|LSF)\b.*? (\d+\.\d[\w.]*)", text)
+    cluster = re.search(r"(?m)^My cluster name is (\S+)", text)
+    if not (banner and cluster):
+        raise ValueError("expected a product, its version and 'My cluster name is'")
+    if banner[1].lower() == "lsf":
+        return Product("ibm", banner[2], cluster[1])
+    family: Literal["volclava", "openlava"]
+    family = "volclava" if banner[1].lower() == "volclava" else "openlava"
+    return Product(family, banner[2], cluster[1])

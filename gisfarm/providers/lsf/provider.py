@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING
 from gisfarm.errors import CollectionError, Finding
 from gisfarm.model import Farm, FinishedJob, Problem, Queue
 from gisfarm.providers.base import Aliases, Provider
-from gisfarm.providers.lsf import hosts, queues
-from gisfarm.providers.lsf.counters import Counted, lacks_a_queue, looks_hidden
-from gisfarm.providers.lsf.dates import Calendar
+from gisfarm.providers.lsf import nodes, queues
+from gisfarm.providers.lsf.completeness import (
+    Counted,
+    lacks_a_queue,
+    looks_hidden,
+    read_roll,
+    verify,
+)
 from gisfarm.providers.lsf.groups import Groups, expand, members, parse_groups
-from gisfarm.providers.lsf.json_jobs import FIELDS, read_json_listing
-from gisfarm.providers.lsf.listing import Listing
-from gisfarm.providers.lsf.long_jobs import read_long_listing
-from gisfarm.providers.lsf.output import CUT_OR_UNKNOWN, read
-from gisfarm.providers.lsf.product import Product, parse_product
-from gisfarm.providers.lsf.roll import read_roll
-from gisfarm.providers.lsf.verification import verify
+from gisfarm.providers.lsf.jobs import FIELDS, Listing, read_json_listing
+from gisfarm.providers.lsf.long_listing import read_long_listing
+from gisfarm.providers.lsf.output import CUT_OR_UNKNOWN, Product, parse_product, read
+from gisfarm.providers.lsf.values import Calendar
 from gisfarm.runner import Command
 from gisfarm.runner.replay import NOT_RECORDED_EXIT_CODE
 
@@ -53,7 +55,7 @@ class LsfProvider(Provider):
         product = self._product
         long_queues, lshosts = self._start("bqueues", "-l"), self._start("lshosts", "-w")
         records = read(long_queues, lambda text: queues.parse_queues(text, self.runner.zone))
-        machines = read(lshosts, hosts.parse_machines)
+        machines = read(lshosts, nodes.parse_machines)
         farm_queues, batch_hosts, problems = self._queues_and_hosts(records, machines)
 
         listing, long_jobs = self._list_jobs(with_finished=finished_since is not None)
@@ -74,7 +76,7 @@ class LsfProvider(Provider):
             lrms_version=product.version,
             cluster_name=product.cluster,
             queues=farm_queues,
-            nodes=hosts.nodes_of(batch_hosts, machines),
+            nodes=nodes.nodes_of(batch_hosts, machines),
             jobs=tuple(listing.jobs.values()),
             finished_jobs=_ended_since(listing, finished_since),
             problems=tuple(problems),
@@ -82,7 +84,7 @@ class LsfProvider(Provider):
         )
 
     def checkup(self) -> Iterator[Finding]:
-        machines = read(self._start("lshosts", "-w"), hosts.parse_machines).values()
+        machines = read(self._start("lshosts", "-w"), nodes.parse_machines).values()
         factors = {m.cpu_factor for m in machines if m.cpu_factor and m.type and m.cpus}
         if len(factors) > 1:
             yield Finding(
@@ -119,8 +121,8 @@ class LsfProvider(Provider):
         return self.runner.start(argv, {**wanted, **self.settings.environment})
 
     def _queues_and_hosts(
-        self, records: Sequence[queues.QueueRecord], machines: Mapping[str, hosts.Machine]
-    ) -> tuple[tuple[Queue, ...], list[hosts.BatchHost], list[Problem]]:
+        self, records: Sequence[queues.QueueRecord], machines: Mapping[str, nodes.Machine]
+    ) -> tuple[tuple[Queue, ...], list[nodes.BatchHost], list[Problem]]:
         batch_hosts, bhosts = self._batch_hosts()
         names = [host.name for host in batch_hosts]
         host_groups = self._groups("bmgroup", [record.hosts for record in records])
@@ -138,7 +140,7 @@ class LsfProvider(Provider):
             if users.unknown_groups:
                 public = f"`bugroup` does not list a group that may use queue {queue.name}"
                 problems.append(Problem(public, ", ".join(users.unknown_groups)))
-            node_names = hosts.selected_hosts(its_hosts, names)
+            node_names = nodes.selected_hosts(its_hosts, names)
             farm_queues.append(
                 replace(queue, node_names=node_names, access=queues.access_of(users))
             )
@@ -147,17 +149,17 @@ class LsfProvider(Provider):
             problems.append(Problem(public, unknown[0]))
         return tuple(farm_queues), batch_hosts, problems
 
-    def _batch_hosts(self) -> tuple[list[hosts.BatchHost], Command]:
+    def _batch_hosts(self) -> tuple[list[nodes.BatchHost], Command]:
         if self._product.family == "ibm":
             # Without -X, a condensed host group is one row.
             command = self._start("bhosts", "-w", "-X")
             try:
-                return read(command, hosts.parse_batch_hosts), command
+                return read(command, nodes.parse_batch_hosts), command
             except CollectionError:
                 if not _was_refused(command):
                     raise
         command = self._start("bhosts", "-w")
-        return read(command, hosts.parse_batch_hosts), command
+        return read(command, nodes.parse_batch_hosts), command
 
     def _groups(self, program: str, lists: Sequence[Sequence[str]]) -> Groups:
         """Asks only if a queue names a group, since having none is an error to the program."""

@@ -10,10 +10,16 @@ from typing import NamedTuple
 
 from gisfarm.config.pbs import PbsSettings
 from gisfarm.errors import CollectionError
-from gisfarm.providers.pbs.completeness import ServerStatus, judge_jobs, lacks_nodes, lacks_queues
+from gisfarm.providers.pbs.completeness import (
+    ROLL,
+    ServerStatus,
+    judge_jobs,
+    lacks_nodes,
+    lacks_queues,
+    read_roll,
+)
 from gisfarm.providers.pbs.jobs import JobListing
-from gisfarm.providers.pbs.records import Records, is_true, read_nodes, read_queues, read_server
-from gisfarm.providers.pbs.roll import ROLL, read_roll
+from gisfarm.providers.pbs.output import Records, is_true, read_nodes, read_queues, read_server
 from gisfarm.runner import Command, Runner
 from gisfarm.runner.replay import NOT_RECORDED_EXIT_CODE
 

@@ -1,4 +1,4 @@
-"""Checks the lists against the server's counters and against each other.
+"""Checks the lists against the server's counters, each other, and plain `qstat` as a roll.
 
 Text that is cut between two records looks whole, and so does a list from which the server has
 left other users' jobs out.
@@ -7,13 +7,14 @@ left other users' jobs out.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
+from gisfarm.errors import CollectionError
 from gisfarm.providers.pbs.jobs import JobListing
 from gisfarm.providers.pbs.nodes import job_ids_on
-from gisfarm.providers.pbs.records import Attributes, Records, is_true
+from gisfarm.providers.pbs.output import Attributes, Records, is_true
 from gisfarm.providers.pbs.values import parse_integer
 from gisfarm.runner import Command
 
@@ -23,6 +24,13 @@ _STATE_COUNT = re.compile(r"(\w+):(-?\d{1,18})")
 # While counters move, jobs may leave just before the list is made and others come just after.
 _CHURN_JOBS = 5
 _CHURN_FRACTION = 0.01
+
+ROLL = ("qstat",)
+
+_HEADING = re.compile(r"Job id |-+ ", re.I)
+# A long id is cut short, but its number is always there.
+_ROW = re.compile(r"([0-9]{1,18})\S* .* ([A-Z]) +\S+\s*")
+_COMPLETED = "C"
 
 
 class ServerStatus(NamedTuple):
@@ -147,3 +155,23 @@ def _sum(counters: list[str]) -> int | None:
     """None where a counter is missing or has gone negative."""
     numbers = [n for n in map(parse_integer, counters) if n is not None and n >= 0]
     return sum(numbers) if numbers and len(numbers) == len(counters) else None
+
+
+def read_roll(command: Command) -> list[int] | None:
+    """The numbers of the unfinished jobs in the server's order, or None if they cannot be read."""
+    numbers = []
+    try:
+        for line in filter(str.strip, command.records()):
+            if row := _ROW.fullmatch(line):
+                if row[2] != _COMPLETED:
+                    numbers.append(int(row[1]))
+            elif not _HEADING.match(line) or ":" in line:
+                return None
+    except CollectionError:
+        return None
+    return numbers
+
+
+def format_roll(numbers: Iterable[int]) -> str:
+    """A roll that says nothing but the numbers."""
+    return "".join(f"{number} - Q -\n" for number in numbers)

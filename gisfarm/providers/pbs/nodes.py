@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from gisfarm.model import Node
-from gisfarm.providers.pbs.records import Attributes, Records, items_of
+from gisfarm.providers.pbs.output import Attributes, Records, items_of
 from gisfarm.providers.pbs.values import count_slots, parse_integer, parse_megabytes
 
 _UNUSABLE = {"down", "offline", "unknown", "state-unknown", "stale", "unresolvable", "maintenance"}

@@ -15,9 +15,15 @@ from gisfarm.providers.base import Aliases, Provider
 from gisfarm.providers.pbs.client import PbsClient, Survey
 from gisfarm.providers.pbs.completeness import ServerStatus
 from gisfarm.providers.pbs.nodes import pro_nodes, torque_nodes
-from gisfarm.providers.pbs.placement import NEEDNODES, pro_placement, torque_placement
-from gisfarm.providers.pbs.queues import admits_by_user_or_group, is_routing, queue_from
-from gisfarm.providers.pbs.records import Records, is_true
+from gisfarm.providers.pbs.output import Records, is_true
+from gisfarm.providers.pbs.queues import (
+    NEEDNODES,
+    admits_by_user_or_group,
+    is_routing,
+    pro_placement,
+    queue_from,
+    torque_placement,
+)
 from gisfarm.providers.pbs.values import PRO_WORD_BYTES, TORQUE_WORD_BYTES
 from gisfarm.providers.pbs.windows import SchedulerCalendar
 
@@ -76,7 +82,7 @@ class PbsProvider(Provider):
             )
 
     def anonymize(self, argv: tuple[str, ...], output: str, aliases: Aliases) -> str | None:
-        from gisfarm.providers.pbs.anonymizing import anonymize
+        from gisfarm.providers.pbs.anonymize import anonymize
 
         return anonymize(argv, output, aliases)
 

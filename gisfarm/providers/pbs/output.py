@@ -1,23 +1,31 @@
-"""Reads the job listing as a stream, without letting a job's own text pass for a record.
+"""Cuts text and XML output into the records of the server, queues, nodes and jobs.
 
-XML and wide text escape what owners write. Wrapped text prints their newlines raw, so there a
-record must show that it is not part of a value.
+A job's own text must not pass for a record. XML and wide text escape what owners write. Wrapped
+text prints their newlines raw, so there a record must show that it is not part of a value.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from html import unescape
+from itertools import chain
 from typing import NamedTuple
 
-from gisfarm.providers.pbs.records import (
-    WRAP,
-    Attributes,
-    split_output,
-    xml_elements,
-    xml_text,
-)
 from gisfarm.runner import Command
+from gisfarm.runner.base import MAX_TEXT_CHARACTERS
+
+Attributes = dict[str, str]
+Records = dict[str, Attributes]
+
+# qstat breaks long values with this, even in the middle of a word.
+WRAP = "\n\t"
+CUT_OFF = "printed output that is cut off or in an unknown shape"
+
+_ATTRIBUTE = re.compile(r"\n +(\S+) = ?(.*)")
+# Not an XML parser: Torque prints control characters raw, and one job must not spoil the rest.
+_ELEMENT = re.compile(r"<([\w.]+)>([^<]*)</")
+_XML_END = re.compile(r"(?:<\?xml[^>]*>\s*)?<Data\s*(?:/>|>\s*</Data>)|</Data>")
 
 _PLAIN_NAMES = (
     "Job_Name|Job_Owner|job_state|queue|Account_Name|ctime|mtime|depend|exec_host|exec_gpus"
@@ -54,6 +62,99 @@ _WRAP_COLUMNS = 79
 _UNCOUNTED = re.compile(r"[,\\]|\^.")
 
 
+class Pieces(NamedTuple):
+    """Output as it comes: the XML elements of one kind, or the paragraphs of text."""
+
+    is_xml: bool
+    pieces: Iterator[str]
+
+
+def split_output(command: Command, element: str) -> Pieces:
+    """The iterator fails at its end unless the command succeeded and finished its last piece."""
+    chunks = command.chunks()
+    first = next((chunk for chunk in chunks if chunk.strip()), "").lstrip()
+    is_xml = first.startswith("<")
+    terminator = f"</{element}>" if is_xml else "\n\n"
+
+    def pieces() -> Iterator[str]:
+        rest = ""
+        for chunk in chain([first], chunks):
+            # A terminal (`ssh -t`) adds carriage returns.
+            rest += chunk if is_xml else chunk.replace("\r", "")
+            *complete, rest = rest.split(terminator)
+            yield from complete
+            if len(rest) > MAX_TEXT_CHARACTERS:
+                raise command.failure("printed a record of more than 64 MB")
+        command.check()
+        rest = rest.strip()
+        if not (_XML_END.fullmatch(rest) if is_xml else not rest):
+            raise command.failure(CUT_OFF)
+
+    return Pieces(is_xml, pieces())
+
+
+def xml_text(escaped: str) -> str:
+    return unescape(escaped.strip())
+
+
+def xml_elements(xml: str) -> Attributes:
+    return {name: xml_text(value) for name, value in _ELEMENT.findall(xml)}
+
+
+def read_server(command: Command) -> tuple[str, Attributes]:
+    """The name and attributes of the server, from `qstat -Bf`."""
+    servers = _text_records(command, split_output(command, "Server"), "Server: ", "server_state")
+    if not servers:
+        raise command.failure("printed nothing")
+    return next(iter(servers.items()))
+
+
+def read_queues(command: Command) -> Records:
+    """From `qstat -Qf`."""
+    return _text_records(
+        command, split_output(command, "Queue"), "Queue: ", "queue_type|total_jobs"
+    )
+
+
+def read_nodes(command: Command) -> Records:
+    """From `pbsnodes -av`, `-a` or `-x`."""
+    output = split_output(command, "Node")
+    if not output.is_xml:
+        return _text_records(command, output, "", "state")
+    nodes = list(map(xml_elements, output.pieces))
+    if not all("name" in node and "state" in node for node in nodes):
+        raise command.failure(CUT_OFF)
+    return {node.pop("name"): node for node in nodes}
+
+
+def _text_records(command: Command, output: Pieces, heading: str, required: str) -> Records:
+    records: Records = {}
+    attributes: Attributes = {}
+    for piece in filter(str.strip, output.pieces):
+        text = piece.lstrip("\n").replace(WRAP, "")
+        start = re.match(rf"{heading}(\S+) *\n", text)
+        pairs = _ATTRIBUTE.findall("\n" + text)
+        if start and any(re.fullmatch(required, name) for name, _ in pairs):
+            attributes = records[start[1]] = {}
+        elif "comment" not in attributes and "note" not in attributes:
+            # Only these hold free text, which may have blank lines.
+            raise command.failure(CUT_OFF, text)
+        for name, value in pairs:
+            # A limit with several entries repeats its line.
+            earlier = f"{attributes[name]}," if name in attributes else ""
+            attributes[name] = earlier + value.strip()
+    return records
+
+
+def is_true(value: str | None) -> bool:
+    return (value or "").lower() == "true"
+
+
+def items_of(value: str | None) -> list[str]:
+    """The items of a comma-separated list."""
+    return [item for item in map(str.strip, (value or "").split(",")) if item]
+
+
 class JobRecords(NamedTuple):
     is_xml: bool
     # Each job's id and attributes. A record that cannot be trusted has no attributes.
@@ -62,10 +163,10 @@ class JobRecords(NamedTuple):
 
 def read_job_records(command: Command) -> JobRecords:
     is_xml, pieces = split_output(command, "Job")
-    return JobRecords(is_xml, _xml_records(pieces) if is_xml else _text_records(pieces))
+    return JobRecords(is_xml, _xml_jobs(pieces) if is_xml else _text_jobs(pieces))
 
 
-def _xml_records(pieces: Iterable[str]) -> Iterator[tuple[str, Attributes]]:
+def _xml_jobs(pieces: Iterable[str]) -> Iterator[tuple[str, Attributes]]:
     for piece in pieces:
         *unclosed, xml = piece.split("<Job>")[1:] or [""]
         for broken in unclosed:
@@ -82,7 +183,7 @@ def _xml_records(pieces: Iterable[str]) -> Iterator[tuple[str, Attributes]]:
         yield attributes.pop("Job_Id", ""), attributes
 
 
-def _text_records(paragraphs: Iterable[str]) -> Iterator[tuple[str, Attributes]]:
+def _text_jobs(paragraphs: Iterable[str]) -> Iterator[tuple[str, Attributes]]:
     record: list[str] = []
     trusted = in_environment = wrapped = False
     for paragraph in paragraphs:
@@ -94,12 +195,12 @@ def _text_records(paragraphs: Iterable[str]) -> Iterator[tuple[str, Attributes]]
         opens, is_sound = (False, False) if in_environment else _judge_start(text, wrapped)
         if opens or not record:
             if record:
-                yield _parse(record, trusted)
+                yield _text_job(record, trusted)
             record, trusted = [], is_sound
         record.append(text)
         in_environment = _leaves_environment_open(text, in_environment)
     if record:
-        yield _parse(record, trusted)
+        yield _text_job(record, trusted)
 
 
 def _judge_start(text: str, wrapped: bool) -> tuple[bool, bool]:
@@ -122,7 +223,7 @@ def _leaves_environment_open(text: str, was_open: bool) -> bool:
     return not _AFTER_ENVIRONMENT.search(text, start)
 
 
-def _parse(paragraphs: list[str], trusted: bool) -> tuple[str, Attributes]:
+def _text_job(paragraphs: list[str], trusted: bool) -> tuple[str, Attributes]:
     text = "\n\n".join(paragraphs)
     start = text.find(_ENVIRONMENT)
     if start >= 0:

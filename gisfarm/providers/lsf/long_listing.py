@@ -7,10 +7,10 @@ from sys import intern
 from typing import NamedTuple, Optional
 
 from gisfarm.model import FinishedJob, Job
-from gisfarm.providers.lsf import states
-from gisfarm.providers.lsf.dates import Calendar
-from gisfarm.providers.lsf.listing import Listing, says_no_jobs
+from gisfarm.providers.lsf import values
+from gisfarm.providers.lsf.jobs import Listing, says_no_jobs
 from gisfarm.providers.lsf.output import CUT_OR_UNKNOWN, RULE, megabytes, pieces, without_waiting
+from gisfarm.providers.lsf.values import Calendar
 from gisfarm.runner import Command
 
 JOB_ID = re.compile(r"\s*Job (?:Id )?<(\d{1,18}(?:\[\d{1,18}\])?)>")
@@ -130,21 +130,21 @@ def parse_record(
     submit_time = calendar.instant(record[record.rindex("\n", 0, submitted) + 1 : submitted])
     events = record.index("\n", submitted)
     trailer = record.rindex(TRAILER, events)
-    state = states.STATES.get(status, "unknown")
+    state = values.STATES.get(status, "unknown")
     start_time = wall_seconds = reason = None
     hosts: tuple[str, ...] = ()
 
-    if status not in states.PENDING and (started := _STARTED.search(record, events, trailer)):
+    if status not in values.PENDING and (started := _STARTED.search(record, events, trailer)):
         start_time = calendar.instant(started[1])
         wall_seconds = max(0, calendar.now - start_time)
-        hosts, cpus = states.hosts_and_slots(started[2])
+        hosts, cpus = values.hosts_and_slots(started[2])
         cpus = int(started[3] or cpus)
     else:
         requested = _REQUESTED.search(record, submitted, events)
         cpus = int(requested[1]) if requested else 1
-    if status in states.PENDING and (at := record.rfind(_REASONS, events, trailer)) >= 0:
+    if status in values.PENDING and (at := record.rfind(_REASONS, events, trailer)) >= 0:
         reasons = _BLANK_LINE.split(record[at + len(_REASONS) : trailer], maxsplit=1)[0]
-        state, reason = states.pending(status, reasons, user, group, account)
+        state, reason = values.pending(status, reasons, user, group, account)
 
     limit = _RUN_LIMIT.search(record, events, trailer)
     job = Job(
@@ -163,7 +163,7 @@ def parse_record(
         reason,
         hosts,
     )
-    if status in states.FINISHED:
+    if status in values.FINISHED:
         return _finished(job, status, record[events:trailer], calendar)
     return job
 
@@ -182,7 +182,7 @@ def _finished(job: Job, status: str, events: str, calendar: Calendar) -> Finishe
     memory = _MAX_MEMORY.search(events)
     return FinishedJob(
         job,
-        states.outcome_of(status, job, exit_code, termination[0] if termination else None),
+        values.outcome_of(status, job, exit_code, termination[0] if termination else None),
         end_time,
         exit_code,
         cpu_seconds=int(cpu_time[1]) if cpu_time else None,

@@ -1,19 +1,22 @@
-"""Jobs from `bjobs -json` of IBM's LSF 10, which prints only the fields that are asked for."""
+"""The jobs that one `bjobs` printed, and the reader of IBM's `bjobs -json`."""
 
 from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from sys import intern
 from typing import Any
 
 from gisfarm.model import FinishedJob, Job
-from gisfarm.providers.lsf import states
-from gisfarm.providers.lsf.dates import Calendar
-from gisfarm.providers.lsf.listing import Listing
+from gisfarm.providers.lsf import values
 from gisfarm.providers.lsf.output import chunks, megabytes
+from gisfarm.providers.lsf.values import Calendar
 from gisfarm.runner import Command
+
+_NO_JOBS = re.compile(r"(?m)^No (?:unfinished )?job found")
 
 FIELDS = (
     "jobid jobindex user user_group proj_name queue stat pend_reason submit_time start_time "
@@ -24,6 +27,43 @@ _OPENING = re.compile(r'"JOBS": *(\d+),\s*"RECORDS": *\[')
 _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 _DURATION = re.compile(r"(\d+):(\d\d):(\d\d)|(\d{1,12}(?:\.\d+)?)")
 _MAX_RECORD_CHARACTERS = 16 * 1024 * 1024
+
+
+@dataclass
+class Listing:
+    jobs: dict[str, Job] = field(default_factory=dict)
+    finished: dict[str, FinishedJob] = field(default_factory=dict)
+    # The ids of the records that could not be read; "?" where even the id could not.
+    unreadable: list[str] = field(default_factory=list)
+    # The text of records that can be read in more than one way, or that share an id.
+    ambiguous: dict[str, str] = field(default_factory=dict)
+    # How many more records than one have an id.
+    repeats: Counter[str] = field(default_factory=Counter)
+    # Whether some record has a part twice, as it has where its owner imitates LSF's lines.
+    has_doubled_parts: bool = False
+
+    def add(self, entry: Job | FinishedJob) -> None:
+        if isinstance(entry, FinishedJob):
+            self.finished[entry.job.local_id] = entry
+        else:
+            self.jobs[entry.local_id] = entry
+
+    def remove(self, local_id: str) -> None:
+        self.jobs.pop(local_id, None)
+        self.finished.pop(local_id, None)
+        self.ambiguous.pop(local_id, None)
+
+    def __contains__(self, local_id: str) -> bool:
+        return local_id in self.jobs or local_id in self.finished or local_id in self.ambiguous
+
+    @property
+    def slots(self) -> int:
+        return sum(job.cpus or 1 for job in self.jobs.values())
+
+
+def says_no_jobs(command: Command, stdout: str) -> bool:
+    """Whether `bjobs` said that there is no job. Its exit code for that differs by site."""
+    return bool(_NO_JOBS.match(stdout) or (not stdout.strip() and _NO_JOBS.search(command.stderr)))
 
 
 def read_json_listing(command: Command, calendar: Calendar) -> Listing | None:
@@ -76,17 +116,17 @@ def parse_record(record: dict[str, str], calendar: Calendar) -> Job | FinishedJo
         local_id = f"{local_id}[{index}]"
     user, group, account = _word(get("USER")), _word(get("USER_GROUP")), _word(get("PROJ_NAME"))
     submitted, started = get("SUBMIT_TIME"), get("START_TIME")
-    state = states.STATES.get(status, "unknown")
+    state = values.STATES.get(status, "unknown")
     start_time = wall_seconds = reason = None
     hosts: tuple[str, ...] = ()
     slots = 0
-    if status in states.PENDING:
+    if status in values.PENDING:
         # Their start time, if any, is an estimate.
-        state, reason = states.pending(status, get("PEND_REASON", ""), user, group, account)
+        state, reason = values.pending(status, get("PEND_REASON", ""), user, group, account)
     elif started:
         start_time = calendar.instant(started)
         wall_seconds = _seconds(get("RUN_TIME"), 1)
-        hosts, slots = states.hosts_and_slots(get("EXEC_HOST", ""))
+        hosts, slots = values.hosts_and_slots(get("EXEC_HOST", ""))
     job = Job(
         local_id,
         state,
@@ -103,7 +143,7 @@ def parse_record(record: dict[str, str], calendar: Calendar) -> Job | FinishedJo
         reason,
         hosts,
     )
-    return _finished(job, record, calendar) if status in states.FINISHED else job
+    return _finished(job, record, calendar) if status in values.FINISHED else job
 
 
 def _finished(job: Job, record: dict[str, str], calendar: Calendar) -> FinishedJob:
@@ -112,7 +152,7 @@ def _finished(job: Job, record: dict[str, str], calendar: Calendar) -> FinishedJ
     termination = record.get("EXIT_REASON", "").partition(":")[0]
     return FinishedJob(
         job,
-        states.outcome_of(status, job, exit_code, termination),
+        values.outcome_of(status, job, exit_code, termination),
         calendar.instant(ended) if ended else None,
         exit_code,
         cpu_seconds=_seconds(record.get("CPU_USED"), 1),

@@ -9,20 +9,18 @@ from html import escape
 from gisfarm.errors import CollectionError
 from gisfarm.providers.base import Aliases
 from gisfarm.providers.pbs.client import QUEUES, SERVER, VERSION
-from gisfarm.providers.pbs.job_records import read_job_records
-from gisfarm.providers.pbs.jobs import NO_PROJECT
-from gisfarm.providers.pbs.placement import NEEDNODES, is_amount
-from gisfarm.providers.pbs.provider import PBS_HOME
-from gisfarm.providers.pbs.queues import OVERALL_LIMIT
-from gisfarm.providers.pbs.reasons import scheduler_reason
-from gisfarm.providers.pbs.records import (
+from gisfarm.providers.pbs.completeness import ROLL, format_roll, read_roll
+from gisfarm.providers.pbs.jobs import NO_PROJECT, scheduler_reason
+from gisfarm.providers.pbs.output import (
     Attributes,
     items_of,
+    read_job_records,
     read_nodes,
     read_queues,
     read_server,
 )
-from gisfarm.providers.pbs.roll import ROLL, format_roll, read_roll
+from gisfarm.providers.pbs.provider import PBS_HOME
+from gisfarm.providers.pbs.queues import NEEDNODES, OVERALL_LIMIT, is_amount
 from gisfarm.providers.pbs.windows import understood_lines
 from gisfarm.runner import Command
 
