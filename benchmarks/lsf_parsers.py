@@ -19,7 +19,7 @@ from itertools import cycle
 from pathlib import Path
 
 from gisfarm.config.jobmanagers import JobManagerSettings
-from gisfarm.providers.lsf import LsfProvider
+from gisfarm.providers.lsf.provider import LsfProvider
 from gisfarm.providers.lsf.values import Calendar
 from gisfarm.runner.replay import COLUMNS, ReplayRunner
 from tests.lsf.cluster import JSON, LONG, ROLL, RULE, Cluster, json_listing, json_record

@@ -58,7 +58,7 @@ def grow(source, target, count):
 
 def collect(folder):
     from gisfarm.config.jobmanagers import JobManagerSettings
-    from gisfarm.providers.pbs import PbsProvider
+    from gisfarm.providers.pbs.provider import PbsProvider
     from gisfarm.runner.live import LiveRunner
 
     settings = JobManagerSettings(path=(Path(folder),))

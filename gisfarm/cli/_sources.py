@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, get_args
 
 from gisfarm.cli import print_error
 from gisfarm.config import Settings
+from gisfarm.config.providers import built_in
 from gisfarm.config.settings import SchemaName
 
 if TYPE_CHECKING:
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--provider", metavar="NAME", help="read this batch system: slurm, pbs, lsf or a plugin"
+        "--provider",
+        metavar="NAME",
+        help=f"read this batch system: {', '.join(built_in())} or a plugin",
     )
     parser.add_argument(
         "--replay", metavar="DIR", type=Path, help="read a recording instead of the batch system"

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from gisfarm.config.providers import parse_provider, plugins
+from gisfarm.config.providers import built_in, plugins, provider_class, provider_names
 from gisfarm.errors import ConfigError
 from gisfarm.providers.base import Provider
 from gisfarm.runner import Runner
@@ -16,40 +15,18 @@ if TYPE_CHECKING:
     from gisfarm.history.formats.reader import Reader
 
 
-class _BuiltIn(NamedTuple):
-    target: str
-    # The class's `program`, repeated so that detection need not import it.
-    program: str
-
-
-BUILT_IN = {
-    "slurm": _BuiltIn("gisfarm.providers.slurm:SlurmProvider", "squeue"),
-    "pbs": _BuiltIn("gisfarm.providers.pbs:PbsProvider", "qstat"),
-    "lsf": _BuiltIn("gisfarm.providers.lsf:LsfProvider", "bjobs"),
-}
-
-
 def load_provider(name: str) -> type[Provider]:
     """The provider class of this name, built in or from a plugin."""
-    try:
-        name = parse_provider(name)
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
-    target = BUILT_IN[name].target if name in BUILT_IN else plugins()[name]
-    module, _, attribute = target.partition(":")
-    try:
-        provider = getattr(importlib.import_module(module), attribute)
-    except Exception as error:
-        raise ConfigError(f"the provider '{name}' ({target}) cannot be loaded: {error}") from error
+    provider = provider_class(name)
     if not (isinstance(provider, type) and issubclass(provider, Provider)):
-        raise ConfigError(f"the provider '{name}' ({target}) is not a gisfarm.Provider")
+        raise ConfigError(f"the provider '{name}' ({provider!r}) is not a gisfarm.Provider")
     return provider
 
 
 def log_readers() -> list[type[Reader]]:
     """The readers of every batch system's logs. A plugin that cannot be loaded has none."""
     readers: list[type[Reader]] = []
-    for name in dict.fromkeys([*BUILT_IN, *plugins()]):
+    for name in provider_names():
         with suppress(ConfigError):
             readers += load_provider(name).log_readers()
     return readers
@@ -57,5 +34,5 @@ def log_readers() -> list[type[Reader]]:
 
 def installed_batch_systems(runner: Runner) -> Iterator[str]:
     """Names of the providers whose commands are there. Plugins load only if asked that far."""
-    yield from (name for name, entry in BUILT_IN.items() if runner.has(entry.program))
+    yield from (name for name, entry in built_in().items() if runner.has(entry.program))
     yield from (name for name in plugins() if runner.has(load_provider(name).program))

@@ -4,8 +4,8 @@ import json
 import shlex
 
 from gisfarm.config.jobmanagers import JobManagerSettings
-from gisfarm.providers.lsf import LsfProvider
 from gisfarm.providers.lsf.jobs import FIELDS
+from gisfarm.providers.lsf.provider import LsfProvider
 from gisfarm.runner import Command, Result, Runner
 from gisfarm.runner.replay import ReplayRunner
 from tests.support.standins import RECORDINGS

@@ -5,8 +5,8 @@ from datetime import datetime, timezone
 
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.config.pbs import PbsSettings
-from gisfarm.providers.pbs import PbsProvider
 from gisfarm.providers.pbs.jobs import JobListing
+from gisfarm.providers.pbs.provider import PbsProvider
 from gisfarm.runner import Command, Result, Runner
 from tests.support.standins import RECORDINGS, answers_of
 

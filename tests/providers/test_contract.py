@@ -8,11 +8,12 @@ from typing import NamedTuple, Optional
 import pytest
 
 from gisfarm.config.jobmanagers import JobManagerSettings
+from gisfarm.config.providers import built_in
 from gisfarm.errors import CollectionError
 from gisfarm.ldif import parse_entries
 from gisfarm.model import JOB_STATES
 from gisfarm.providers.base import Aliases
-from gisfarm.providers.registry import BUILT_IN, installed_batch_systems, load_provider
+from gisfarm.providers.registry import installed_batch_systems, load_provider
 from gisfarm.runner.live import LiveRunner
 from gisfarm.runner.replay import ReplayRunner
 from gisfarm.runner.rewriting import RewritingRunner
@@ -25,7 +26,7 @@ FOLDERS = sorted(
     index.parent
     for root in (RECORDINGS, CHECKOUT / "gisfarm/demo")
     for index in root.rglob("commands.tsv")
-    if any(ReplayRunner(index.parent).has(entry.program) for entry in BUILT_IN.values())
+    if any(ReplayRunner(index.parent).has(entry.program) for entry in built_in().values())
 )
 FAULTS = {
     "fails": lambda output: (b"", 1),
@@ -76,14 +77,14 @@ def numbers(farm):
 
 
 def test_every_built_in_provider_is_covered():
-    assert {recorded(folder).name for folder in FOLDERS} | {"slurm"} == BUILT_IN.keys()
+    assert {recorded(folder).name for folder in FOLDERS} | {"slurm"} == built_in().keys()
 
 
 def test_a_farm_is_whole_and_healthy(system):
     farm = system.collect()
     assert (farm.lrms_type, farm.problems, farm.finished_jobs) == (system.name, (), ())
     assert farm.lrms_version and farm.cluster_name and farm.queues and farm.nodes and farm.jobs
-    assert load_provider(system.name).program == BUILT_IN[system.name].program
+    assert load_provider(system.name).program == built_in()[system.name].program
 
 
 def test_names_are_unique_and_refer_to_what_exists(system):

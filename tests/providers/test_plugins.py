@@ -91,7 +91,7 @@ def providers_imported_by_a_run():
         [sys.executable, "-c", LIST_MODULES, "ldif"], capture_output=True, text=True, timeout=180
     )
     assert done.returncode == 0, done.stderr
-    return set(re.findall(r"\bgisfarm(?:\.providers\.|_)(slurm|pbs|lsf|toy)\b", done.stderr))
+    return set(re.findall(r"(?<=providers\.)\w+(?=\.)|(?<=gisfarm_)toy", done.stderr))
 
 
 def test_a_plugins_run_imports_no_built_in_provider(toyq):

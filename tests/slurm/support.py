@@ -1,7 +1,8 @@
 """Collects from the live Slurm of a test, or from text."""
 
 from gisfarm.config.jobmanagers import JobManagerSettings
-from gisfarm.providers.slurm import SlurmProvider, commands, squeue_format
+from gisfarm.providers.slurm import commands, squeue_format
+from gisfarm.providers.slurm.provider import SlurmProvider
 from gisfarm.runner import Command, Result, Runner
 from gisfarm.runner.live import LiveRunner
 

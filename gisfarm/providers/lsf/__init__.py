@@ -1,5 +1,5 @@
 """IBM Spectrum LSF 9 and 10, Volclava and OpenLava."""
 
-from gisfarm.providers.lsf.provider import LsfProvider
+from gisfarm.config.providers import EntryPoint
 
-__all__ = ["LsfProvider"]
+ENTRY_POINT = EntryPoint(f"{__name__}.provider:LsfProvider", program="bjobs", order=30)

@@ -1,5 +1,5 @@
 """OpenPBS, PBS Professional and Torque."""
 
-from gisfarm.providers.pbs.provider import PbsProvider
+from gisfarm.config.providers import EntryPoint
 
-__all__ = ["PbsProvider"]
+ENTRY_POINT = EntryPoint(f"{__name__}.provider:PbsProvider", program="qstat", order=20)

@@ -1,5 +1,6 @@
 """Slurm, read as text from squeue, scontrol and, where accounting exists, sacct and sacctmgr."""
 
-from gisfarm.providers.slurm.provider import SlurmProvider
+from gisfarm.config.providers import EntryPoint
 
-__all__ = ["SlurmProvider"]
+# First, since Slurm ships imitations of qstat and bjobs.
+ENTRY_POINT = EntryPoint(f"{__name__}.provider:SlurmProvider", program="squeue", order=10)
