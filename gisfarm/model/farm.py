@@ -71,6 +71,10 @@ class Farm:
     # False where the batch system hides jobs from this user. Job counts are then left out,
     # and no job is taken to have ended.
     sees_all_jobs: bool = True
+    # How long the batch system tells of a job that has ended. None: for good.
+    finished_jobs_kept_seconds: int | None = 0
+    # Why finished jobs are missing that a later collection may find. For the admin alone.
+    finished_jobs_failure: str | None = None
 
     def __post_init__(self) -> None:
         """A queue that has nodes, none of which can take work, does not dispatch."""

@@ -25,6 +25,10 @@ class Provider(ABC):
     # Patterns of variables that the commands need, which `gisfarm init` writes down for cron.
     needed_variables: ClassVar[tuple[str, ...]] = ()
 
+    # Set before `collect` while the history catches up on a long gap: accounting need not be
+    # asked for jobs that ended after this time.
+    finished_until: int | None = None
+
     def __init__(self, runner: Runner, settings: JobManagerSettings) -> None:
         self.runner = runner
         self.settings = settings
@@ -34,7 +38,8 @@ class Provider(ABC):
         """Read the whole farm, or raise CollectionError. Never return a part as the whole.
 
         With `finished_since`, also report the jobs that ended at or after that time, as far as
-        the batch system tells. Failing at that alone is no failure of the collection.
+        the batch system tells. Failing at that alone is no failure of the collection: say why in
+        `finished_jobs_failure`, and the next run asks again.
         """
 
     @staticmethod
