@@ -1,9 +1,14 @@
-"""Reads the small text files that people write, however their editor saved them."""
+"""Text files: read however an editor saved them, and written whole or not at all."""
 
 from __future__ import annotations
 
 import codecs
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 from gisfarm.errors import GisfarmError, InputError
 
@@ -38,3 +43,28 @@ def read_secret(path: Path, error: type[GisfarmError] = InputError) -> str:
     if not secret:
         raise error(f"{path}: holds no password")
     return secret
+
+
+@contextlib.contextmanager
+def writing(path: Path | None) -> Iterator[TextIO]:
+    """UTF-8 to standard output or a file. A file is replaced only once the new one is whole."""
+    if path is None or str(path) == "-":
+        with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as file:
+            yield file
+        return
+    # A link, a pipe or a device is written through.
+    in_place = path.is_symlink() or (path.exists() and not path.is_file())
+    draft = path if in_place else path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            if not in_place and path.exists():
+                draft.chmod(path.stat().st_mode)
+            yield file
+        if not in_place:
+            draft.replace(path)
+    except OSError as error:
+        raise GisfarmError(f"{path}: cannot be written: {error.strerror}") from None
+    finally:
+        if not in_place:
+            with contextlib.suppress(OSError):
+                draft.unlink()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Optional, Union
 
 from gisfarm.events.payloads import MAX_PAYLOAD_SIZE
-from gisfarm.history.lines import numbered_lines
+from gisfarm.history.logfiles import numbered_lines
 
 _OPENING = re.compile(r"""(?:[^"'{}][^{]*)?\{""")
 # After a time stamp, if any: an event's topic, which may hold blanks, or any other.

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from gisfarm.config.settings import Settings
 from gisfarm.errors import InputError
-from gisfarm.history.lines import numbered_lines
+from gisfarm.history.formats.swf import parse_job
+from gisfarm.history.logfiles import numbered_lines
 from gisfarm.history.queries import all_jobs
 from gisfarm.history.store import open_history
-from gisfarm.history.swf_lines import parse_job
 from gisfarm.waits.learning import past_job
 from gisfarm.waits.replay import PastJob
 

@@ -8,8 +8,8 @@ from referencing.jsonschema import DRAFT202012
 
 from gisfarm.config import load_settings
 from gisfarm.history import queries
-from gisfarm.history.files import Finder
-from gisfarm.history.origin import Origin
+from gisfarm.history.formats.reader import Origin
+from gisfarm.history.importer import Finder
 from gisfarm.history.store import open_history
 from gisfarm.providers.registry import log_readers
 from tests.support.command import gisfarm, public

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gisfarm.config import load_settings
-from gisfarm.history.clustercockpit.documents import folder_name, numeric_ids, to_document
+from gisfarm.history.clustercockpit.meta import folder_name, numeric_ids, to_document
 from gisfarm.history.record import OUTCOMES, JobRecord
 from gisfarm.history.store import open_history
 from gisfarm.model import Node

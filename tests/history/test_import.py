@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gisfarm.history import lines
+from gisfarm.history import logfiles
 from gisfarm.history.record import JobRecord
 from tests.history.helpers import RECORDINGS, SAMPLES, export, read, read_clean, store, stored
 from tests.support.command import GISFARM, gisfarm, wait_for
@@ -95,7 +95,7 @@ def test_a_cut_off_gzip_gives_what_it_has(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"x" * (lines.MAX_LINE_CHARACTERS + 1), "a line of more than"),
+        (b"x" * (logfiles.MAX_LINE_CHARACTERS + 1), "a line of more than"),
         (b"[" * 9 + b'{"a":' * 100_000, "nested too deeply"),
         (b"{" + b" " * 17 * 1024**2, "larger than the limit"),
         (b"7|ann|COMPLETED\n", "with its header"),

@@ -1,26 +1,36 @@
-"""Writes a job archive, or adds to one."""
+"""The job archive: its folders, and the cluster.json that parts nodes into subclusters."""
 
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+from ClusterShell.RangeSet import RangeSetException
+
 from gisfarm.errors import InputError
 from gisfarm.history import queries
-from gisfarm.history.clustercockpit.clusters import KnownCluster, SiteCluster
-from gisfarm.history.clustercockpit.documents import folder_name, to_document, why_unfit
-from gisfarm.history.clustercockpit.reading import Document
-from gisfarm.history.output import writing
+from gisfarm.history.clustercockpit.meta import (
+    MAX_DOCUMENT_BYTES,
+    Document,
+    folder_name,
+    to_document,
+    why_unfit,
+)
+from gisfarm.history.clustercockpit.statistics import REQUIRED_UNITS
 from gisfarm.history.record import JobRecord
 from gisfarm.history.store import History
+from gisfarm.model import Node
 from gisfarm.monitor.measurements import MeasuredJobs
-from gisfarm.textfiles import read_text
+from gisfarm.textfiles import read_text, writing
 
 # That of ClusterCockpit 1.5.
 ARCHIVE_VERSION = "3"
+
+_OTHERS = "other"
 
 
 @dataclass
@@ -100,3 +110,125 @@ def _write_json(path: Path, document: Document) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with writing(path) as file:
         file.write(f"{json.dumps(document)}\n")
+
+
+class SiteCluster:
+    """A cluster.json that is there already. The site may have refined it, so it stays."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            subclusters = json.loads(read_text(path, MAX_DOCUMENT_BYTES))["subClusters"]
+            self._default = str(subclusters[0]["name"])
+            self._of_host = {
+                host: str(one["name"]) for one in subclusters for host in _expand(one.get("nodes"))
+            }
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise InputError(
+                f"{path}: not a cluster.json with subClusters",
+                remedy="mend it, or remove it to have it written anew",
+            ) from None
+
+    def place(self, job: JobRecord) -> str:
+        return self._of_host.get(job.hosts[0], self._default)
+
+
+class KnownCluster:
+    """A subcluster for each kind of node that `publish` saw, and for those that only jobs name."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._nodes = {node.name: node for node in nodes if node.cpus}
+        self._of_host = {name: _kind(node) for name, node in self._nodes.items()}
+        # Of the nodes that only jobs name, the least number of processors that each must have.
+        self._least_cpus: dict[str, int] = {}
+
+    def place(self, job: JobRecord) -> str:
+        """The job's subcluster. Its hosts become part of the cluster."""
+        threads = dict(job.hardware_threads)
+        for host in job.hosts:
+            if host not in self._of_host:
+                self._of_host[host] = _imported_subcluster(job) or _OTHERS
+            if host not in self._nodes:
+                self._least_cpus[host] = max(
+                    self._least_cpus.get(host, 1),
+                    (job.cpus or 0) // len(job.hosts),
+                    max(threads.get(host, ()), default=0) + 1,
+                )
+        return self._of_host[job.hosts[0]]
+
+    def describe(self, name: str) -> Document:
+        hosts_of = defaultdict(list)
+        for host, subcluster in self._of_host.items():
+            hosts_of[subcluster].append(host)
+        cpus = max(map(self._cpus, self._of_host))
+        gigabytes = max((node.memory_mb or 0 for node in self._nodes.values()), default=0) / 953.67
+        peaks = {"cpu_load": cpus, "cpu_user": 100, "mem_used": round(gigabytes, 1)}
+        return {
+            "name": name,
+            "metricConfig": [_metric(metric, peaks.get(metric, 0)) for metric in REQUIRED_UNITS],
+            "subClusters": [self._subcluster(*pair) for pair in sorted(hosts_of.items())],
+        }
+
+    def _cpus(self, host: str) -> int:
+        node = self._nodes.get(host)
+        return min((node.cpus or 1) if node else self._least_cpus[host], 2**16)
+
+    def _subcluster(self, name: str, hosts: list[str]) -> Document:
+        node = self._nodes.get(hosts[0])
+        processors = list(range(max(map(self._cpus, hosts))))
+        return {
+            "name": name,
+            "nodes": ",".join(sorted(hosts)),
+            "processorType": (node and node.architecture) or "unknown",
+            "socketsPerNode": 1,
+            "coresPerSocket": len(processors),
+            "threadsPerCore": 1,
+            "flopRateScalar": {"unit": REQUIRED_UNITS["flops_any"], "value": 0},
+            "flopRateSimd": {"unit": REQUIRED_UNITS["flops_any"], "value": 0},
+            "memoryBandwidth": {"unit": REQUIRED_UNITS["mem_bw"], "value": 0},
+            "topology": {
+                "node": processors,
+                "socket": [processors],
+                "memoryDomain": [processors],
+                "core": [[processor] for processor in processors],
+            },
+        }
+
+
+def _kind(node: Node) -> str:
+    parts = (
+        node.architecture,
+        f"{node.cpus}cpu",
+        f"{round(node.memory_mb / 1024)}gb" if node.memory_mb else None,
+        f"{node.gpus}gpu" if node.gpus else None,
+    )
+    return "-".join(filter(None, parts))
+
+
+def _imported_subcluster(job: JobRecord) -> str | None:
+    name = json.loads(job.clustercockpit or "{}").get("subCluster")
+    return name if isinstance(name, str) else None
+
+
+def _metric(name: str, peak: float) -> Document:
+    # No threshold is known, so none may fire: memory is flagged above it, all else below.
+    threshold = peak if name == "mem_used" else 0
+    return {
+        "name": name,
+        "unit": REQUIRED_UNITS[name],
+        "scope": "node",
+        "aggregation": "avg" if name.startswith("cpu_") else "sum",
+        "timestep": 60,
+        "peak": peak,
+        "normal": peak,
+        "caution": threshold,
+        "alert": threshold,
+    }
+
+
+def _expand(nodes: str | None) -> list[str]:
+    if not nodes or "[" not in nodes:
+        return (nodes or "").split(",")
+    try:
+        return list(NodeSet(nodes, resolver=RESOLVER_NOGROUP))
+    except (NodeSetException, RangeSetException):
+        return nodes.split(",")

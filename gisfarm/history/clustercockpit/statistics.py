@@ -6,7 +6,6 @@ import math
 import re
 from typing import Any
 
-from gisfarm.history.clustercockpit.reading import Document
 from gisfarm.history.record import JobRecord
 from gisfarm.monitor.measurements import Measurements, Statistic
 
@@ -23,7 +22,7 @@ REQUIRED_UNITS: dict[str, dict[str, str]] = {
 _UNIT = re.compile(r"([KMGTPE]?)(B|F|B/s|F/s|CPI|IPC|Hz|W|J|°C|)")
 
 
-def imported_statistics(original: Document, notes: dict[str, str]) -> Document:
+def imported_statistics(original: dict[str, Any], notes: dict[str, str]) -> dict[str, Any]:
     """The sound statistics of an imported document. A unit that no schema knows goes to `notes`."""
     statistics = original.get("statistics")
     placeholders = notes.get("unmeasured", "").split(",")
@@ -37,7 +36,7 @@ def imported_statistics(original: Document, notes: dict[str, str]) -> Document:
     return sound
 
 
-def measured_statistics(job: JobRecord, measured: Measurements | None) -> Document:
+def measured_statistics(job: JobRecord, measured: Measurements | None) -> dict[str, Any]:
     if not measured:
         return {}
     # ClusterCockpit's cpu_user is the mean over a job's processors.
@@ -55,11 +54,11 @@ def measured_statistics(job: JobRecord, measured: Measurements | None) -> Docume
     }
 
 
-def placeholder(name: str) -> Document:
+def placeholder(name: str) -> dict[str, Any]:
     return _statistic(name, Statistic(0, 0, 0))
 
 
-def _statistic(name: str, figures: Statistic) -> Document:
+def _statistic(name: str, figures: Statistic) -> dict[str, Any]:
     return {"unit": REQUIRED_UNITS[name], **figures._asdict()}
 
 

@@ -1,19 +1,21 @@
-"""The Standard Workload Format of the Parallel Workloads Archive, both ways."""
+"""The Standard Workload Format 2.2 of the Parallel Workloads Archive, both ways."""
 
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
-from gisfarm.history.formats.reader import Reader, checked, instant, megabytes_of_kilobytes
-from gisfarm.history.origin import Origin
+from gisfarm.history.formats.reader import Origin, Reader, checked, instant, megabytes_of_kilobytes
 from gisfarm.history.record import JobRecord
-from gisfarm.history.swf_lines import UNKNOWN, SwfJob, parse_header, parse_job
 from gisfarm.model import Outcome
+
+UNKNOWN = -1
+_LARGEST = 10**12
 
 _OUTCOMES: dict[int, Outcome] = {0: "failed", 1: "completed", 5: "cancelled"}
 _STATUSES: dict[Outcome, int] = {"completed": 1, "cancelled": 5, "unknown": UNKNOWN}
@@ -23,6 +25,58 @@ _TELLING_LINE = re.compile(
     r"(?:-?[\d.]+\s+){17}-?[\d.]+$|;\s*(?:Version|UnixStartTime|MaxJobs)\s*:", re.IGNORECASE
 )
 _NAMING = re.compile(r"(\d{1,9})\s+(\S+)")
+
+
+class SwfJob(NamedTuple):
+    """One job. Times are seconds from the start of the log; memory is KB for each processor."""
+
+    number: int
+    submit: int
+    wait: int
+    run: int
+    processors: int
+    cpu_seconds_each: int
+    used_kb_each: int
+    requested_processors: int
+    requested_seconds: int
+    requested_kb_each: int
+    status: int
+    user: int
+    group: int
+    executable: int
+    queue: int
+    partition: int
+    preceding_job: int
+    think_seconds: int
+
+
+def parse_job(line: str) -> SwfJob:
+    """Read a line that is neither blank nor a comment. Raises ValueError."""
+    words = line.split()
+    if len(words) != len(SwfJob._fields):
+        raise ValueError(f"expected {len(SwfJob._fields)} numbers, found {len(words)} fields")
+    try:
+        job = SwfJob._make(map(int, words))
+    except ValueError:
+        job = SwfJob._make(map(_truncated, words))
+    if max(job) > _LARGEST:
+        raise ValueError(f"{max(job)} is too large")
+    return job
+
+
+def parse_header(line: str) -> tuple[str, str]:
+    """The label, in lower case, and the value of a comment such as `; MaxJobs: 12`."""
+    label, _, value = line.strip().lstrip(";").partition(":")
+    return label.strip().lower(), value.strip()
+
+
+def _truncated(word: str) -> int:
+    try:
+        if math.isfinite(number := float(word)):
+            return int(number)
+    except ValueError:
+        pass
+    raise ValueError(f"{word[:40]!r} is not a number")
 
 
 class SwfReader(Reader):

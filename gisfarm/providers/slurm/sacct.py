@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gisfarm.errors import InputError
-from gisfarm.history.formats.reader import Reader, bad_value, checked, count
-from gisfarm.history.origin import Origin
+from gisfarm.history.formats.reader import Origin, Reader, bad_value, checked, count
 from gisfarm.history.record import JobRecord
 from gisfarm.model import Outcome
 from gisfarm.providers.slurm import sacct_values as values

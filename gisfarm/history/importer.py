@@ -1,4 +1,4 @@
-"""Finds the finished jobs in whatever a user brings: a log, a document, an archive or a folder."""
+"""Finds the finished jobs in a log, a document, an archive or a folder, and stores them."""
 
 from __future__ import annotations
 
@@ -8,23 +8,25 @@ import json
 import os
 import re
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Callable, NamedTuple, Optional
 
 from gisfarm.errors import InputError
-from gisfarm.history import lines
-from gisfarm.history.clustercockpit.reading import (
+from gisfarm.history import logfiles
+from gisfarm.history.clustercockpit.meta import (
     MAX_DOCUMENT_BYTES,
     documents_in,
     is_own_json,
     read_document,
 )
 from gisfarm.history.formats.ccjl import CcjlReader
-from gisfarm.history.formats.reader import Reader
+from gisfarm.history.formats.reader import Origin, Reader
 from gisfarm.history.formats.swf import SwfReader
-from gisfarm.history.origin import Origin
 from gisfarm.history.record import JobRecord
+from gisfarm.history.store import History
 from gisfarm.textfiles import decode
 
 _LINES_TO_RECOGNISE = 100
@@ -32,6 +34,11 @@ _LINES_BETWEEN_REPORTS = 5000
 _DOCUMENT_NAMES = ("meta.json", "meta.json.gz")
 _JSON_START = re.compile(r"\s*(?:\{|\[\s*[{\]\[])")
 _TAR_MAGIC = slice(257, 262)
+
+# Each batch is read while the history is unlocked, and stored in one short transaction. So
+# `publish` gets its turn, and an interrupted import has stored whole batches or nothing.
+_BATCH_JOBS = 5000
+_BATCH_CHARACTERS = 8_000_000
 
 
 class Finder(NamedTuple):
@@ -60,16 +67,16 @@ class Finder(NamedTuple):
                     yield Path(parent, name)
 
     def _complain_of_folder(self, error: OSError) -> None:
-        self.complain(str(lines.unreadable(error.filename, error)))
+        self.complain(str(logfiles.unreadable(error.filename, error)))
 
     def _jobs_in_file(self, path: Path) -> Iterator[JobRecord]:
-        with lines.open_bytes(path) as file:
+        with logfiles.open_bytes(path) as file:
             size = os.fstat(file.fileno()).st_size if file.seekable() else 0
 
             def report() -> None:
                 self.report(str(path), file.tell() if size else 0, size or None)
 
-            content = lines.decompressed(file, str(path))
+            content = logfiles.decompressed(file, str(path))
             start = content.peek()
             if start[_TAR_MAGIC] == b"ustar":
                 yield from self._jobs_in_tar(content, str(path), report)
@@ -77,7 +84,7 @@ class Finder(NamedTuple):
             elif _JSON_START.match(decode(start).lstrip("ï»¿")):
                 yield from self._jobs_in_json(content, str(path))
             else:
-                yield from self._jobs_in_lines(lines.lines_of(content, str(path)), path, report)
+                yield from self._jobs_in_lines(logfiles.lines_of(content, str(path)), path, report)
 
     def _jobs_in_lines(
         self, numbered: Iterator[tuple[int, str]], path: Path, report: Callable[[], None]
@@ -103,8 +110,8 @@ class Finder(NamedTuple):
     def _jobs_in_json(self, content: io.BufferedReader, name: str) -> Iterator[JobRecord]:
         try:
             data = content.read(MAX_DOCUMENT_BYTES + 1)
-        except lines.READ_ERRORS as error:
-            raise lines.unreadable(name, error) from None
+        except logfiles.READ_ERRORS as error:
+            raise logfiles.unreadable(name, error) from None
         if len(data) > MAX_DOCUMENT_BYTES:
             raise InputError(f"{name}: larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes")
         try:
@@ -137,8 +144,8 @@ class Finder(NamedTuple):
                         report()
                     # tarfile would remember every member.
                     archive.members.clear()  # type: ignore[attr-defined]
-        except (tarfile.TarError, *lines.READ_ERRORS) as error:
-            raise lines.unreadable(name, error) from None
+        except (tarfile.TarError, *logfiles.READ_ERRORS) as error:
+            raise logfiles.unreadable(name, error) from None
         if not documents:
             raise InputError(f"{name}: holds no meta.json; unpack any logs in it first")
 
@@ -147,7 +154,7 @@ class Finder(NamedTuple):
     ) -> Iterator[JobRecord]:
         if isinstance(file := archive.extractfile(member), io.BufferedReader):
             try:
-                yield from self._jobs_in_json(lines.decompressed(file, name), name)
+                yield from self._jobs_in_json(logfiles.decompressed(file, name), name)
             except InputError as error:
                 self.complain(str(error))
 
@@ -161,9 +168,41 @@ def _recognise(
         seen.append((number, line))
         if kind := next((reader for reader in readers if reader.recognises(line)), None):
             return seen, kind
-        if (characters := characters + len(line)) > lines.MAX_LINE_CHARACTERS:
+        if (characters := characters + len(line)) > logfiles.MAX_LINE_CHARACTERS:
             break
     if not seen:
         return seen, None
     formats = ", ".join(["ClusterCockpit", *(reader.description for reader in readers)])
     raise InputError(f"{path}:{seen[0][0]}: in none of the formats: {formats}")
+
+
+@dataclass
+class ImportTally:
+    read_by_cluster: Counter[str] = field(default_factory=Counter)
+    new: int = 0
+    changed: int = 0
+    too_old: int = 0
+
+
+def import_jobs(history: History, jobs: Iterable[JobRecord], keep_since: int = 0) -> ImportTally:
+    """Merge the jobs in, but for those that retention would drop again."""
+    tally = ImportTally()
+    for batch in _batches(jobs):
+        tally.read_by_cluster.update(job.cluster for job in batch)
+        kept = [job for job in batch if job.latest_time >= keep_since] if keep_since > 0 else batch
+        added = history.add(kept, imported=True)
+        tally.too_old += len(batch) - len(kept)
+        tally.new += added.new
+        tally.changed += added.changed
+    return tally
+
+
+def _batches(jobs: Iterable[JobRecord]) -> Iterator[list[JobRecord]]:
+    batch, characters = [], 0
+    for job in jobs:
+        batch.append(job)
+        characters += len(job.ccjl or job.clustercockpit or job.name or "") + 64 * len(job.hosts)
+        if len(batch) >= _BATCH_JOBS or characters >= _BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    yield batch

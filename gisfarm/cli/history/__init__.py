@@ -1,0 +1,27 @@
+"""`gisfarm history`. Each action is a module with `add_arguments` and `run`."""
+
+from __future__ import annotations
+
+import argparse
+
+from gisfarm.cli.history import export, imports, summary
+from gisfarm.config import load_settings
+
+ACTIONS = {
+    "import": (imports, "merge logs and archives into the history"),
+    "export": (export, "write finished jobs in another tool's format"),
+    "summary": (summary, "count jobs, core-hours and waits"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+    for name, (module, text) in ACTIONS.items():
+        action = actions.add_parser(name, help=text, description=f"{text.capitalize()}.")
+        action.set_defaults(action=module.run)
+        module.add_arguments(action)
+
+
+def run(args: argparse.Namespace) -> int:
+    exit_code: int = args.action(args, load_settings(args.config))
+    return exit_code

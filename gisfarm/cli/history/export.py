@@ -1,0 +1,70 @@
+"""`gisfarm history export`: write finished jobs in another tool's format."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from gisfarm.cli._listing import shown
+from gisfarm.cli._words import counted, warn
+from gisfarm.cli.history.selection import add_selection, selection_of
+from gisfarm.config.settings import Settings
+from gisfarm.errors import EXIT_OK, UsageError
+from gisfarm.history import queries, summary
+from gisfarm.history.clustercockpit.archive import write_archive
+from gisfarm.history.formats import ccjl, swf, tables
+from gisfarm.history.store import History, history_path, open_history
+from gisfarm.monitor.measurements import open_measurements
+from gisfarm.textfiles import writing
+
+FORMATS = ("ccjl", "clustercockpit", "json", "csv", "swf")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--format", required=True, type=str.lower, choices=FORMATS, help="what to write")
+    add("-o", "--output", type=Path, metavar="PATH", help="a file; for clustercockpit, a folder")
+    add(
+        "--omit-unmeasured",
+        action="store_true",
+        help="clustercockpit: leave out statistics that nobody measured, which fails the schemas",
+    )
+    add_selection(parser)
+
+
+def run(args: argparse.Namespace, settings: Settings) -> int:
+
+    if args.output and str(args.output.resolve()).startswith(str(history_path(settings).resolve())):
+        raise UsageError(f"{args.output}: that is the history itself")
+    selection = selection_of(args)
+    with open_history(settings) as history:
+        if args.format == "clustercockpit":
+            return _export_archive(args, settings, history)
+        with writing(args.output) as output:
+            if args.format == "ccjl":
+                ccjl.write_ccjl(queries.all_jobs(history, selection), output, settings.history.ccjl)
+            elif args.format == "swf":
+                jobs = queries.all_jobs(history, selection, "submitted")
+                if left_out := swf.write_swf(jobs, output, summary.queue_names(history, selection)):
+                    warn(f"left out {counted(left_out)}: submit time not known")
+            else:
+                write = tables.write_json if args.format == "json" else tables.write_csv
+                write(queries.all_jobs(history, selection, "ended"), output)
+    return EXIT_OK
+
+
+def _export_archive(args: argparse.Namespace, settings: Settings, history: History) -> int:
+
+    if not args.output or str(args.output) == "-":
+        raise UsageError("a ClusterCockpit archive is a folder", remedy="name it with -o PATH")
+    with open_measurements(settings) as measured:
+        jobs = queries.all_jobs(history, selection_of(args), "ended")
+        tally = write_archive(
+            history, jobs, measured, args.output, placeholders=not args.omit_unmeasured
+        )
+    for reason, number in sorted(tally.left_out.items()):
+        warn(f"left out {counted(number)} that the format cannot hold: {reason}")
+    if tally.rounded_up:
+        warn(f"gave {counted(tally.rounded_up)} of duration 0 the format's least, 1 second")
+    print(shown(f"Wrote {counted(tally.written)} to {args.output}."))
+    return EXIT_OK

@@ -1,0 +1,44 @@
+"""The options that choose among the finished jobs."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from datetime import datetime
+
+from gisfarm.cli._words import checked
+from gisfarm.config.values import parse_duration, parse_name
+from gisfarm.history import queries
+from gisfarm.history.record import OUTCOMES
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("which jobs").add_argument
+    for name in ("cluster", "queue", "user"):
+        add(f"--{name}", type=checked(parse_name), help=f"only those of this {name}")
+    text = f"only those that ended in this way: {', '.join(OUTCOMES)}"
+    add("--state", type=str.lower, choices=OUTCOMES, metavar="STATE", help=text)
+    add(
+        "--since",
+        type=checked(_instant),
+        metavar="TIME",
+        help="only those that ended at or after 2026-03-01, 2026-03-01T08:00 or 7d (ago)",
+    )
+    add("--until", type=checked(_instant), metavar="TIME", help="only those that ended before")
+
+
+def selection_of(args: argparse.Namespace) -> queries.Selection:
+    return queries.Selection(
+        args.cluster, args.queue, args.user, args.state, since=args.since, until=args.until
+    )
+
+
+def _instant(text: str) -> int:
+    try:
+        if text[-1:].isalpha() and not text.endswith("Z"):
+            return max(0, int(time.time()) - parse_duration(text))
+        if not text.isdigit():
+            return int(datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp())
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError("expected a time such as 2026-03-01 or 2026-03-01T08:00, or an age such as 7d")

@@ -1,0 +1,72 @@
+"""`gisfarm history summary`: count jobs, core-hours and waits."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+from gisfarm.cli._listing import shown
+from gisfarm.cli.history.selection import add_selection, selection_of
+from gisfarm.config.settings import Settings
+from gisfarm.errors import EXIT_OK
+from gisfarm.history import summary
+from gisfarm.history.formats.tables import write_rows
+from gisfarm.history.store import open_history
+from gisfarm.textfiles import writing
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--by",
+        default="queue",
+        type=lambda text: text.lower().replace("-", "_"),
+        choices=summary.COLUMNS,
+        help="what to group the jobs by (default: queue)",
+    )
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON")
+    form.add_argument("--csv", action="store_true", help="print CSV")
+    add_selection(parser)
+
+
+def run(args: argparse.Namespace, settings: Settings) -> int:
+    with open_history(settings) as history:
+        groups = summary.summarise(history, args.by, selection_of(args))
+    header = (args.by, *summary.Group._fields[1:])
+    if args.json:
+        print(json.dumps([dict(zip(header, group)) for group in groups], indent=2))
+    elif args.csv:
+        with writing(None) as output:
+            write_rows(header, groups, output)
+    else:
+        _print_groups(args.by, groups)
+    return EXIT_OK
+
+
+def _print_groups(by: str, groups: list[summary.Group]) -> None:
+    from rich.cells import cell_len
+
+    if not groups:
+        print("No finished jobs.")
+        return
+    rows = [(by.replace("_", " ").capitalize(), "Jobs", "Core-hours", "Mean wait", "Longest wait")]
+    rows += [
+        (
+            shown(group.name),
+            f"{group.jobs:,}",
+            "-" if group.core_hours is None else f"{group.core_hours:,.2f}",
+            _clock(group.mean_wait_seconds),
+            _clock(group.max_wait_seconds),
+        )
+        for group in groups
+    ]
+    first, *widths = (max(map(cell_len, column)) for column in zip(*rows))
+    for name, *figures in rows:
+        print(name + " " * (first - cell_len(name)), *map(str.rjust, figures, widths), sep="  ")
+
+
+def _clock(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
