@@ -14,9 +14,9 @@ from gisfarm.ldif import parse_entries
 from gisfarm.model import JOB_STATES
 from gisfarm.providers.base import Aliases
 from gisfarm.providers.registry import installed_batch_systems, load_provider
+from gisfarm.runner.capture import RewritingRunner
 from gisfarm.runner.live import LiveRunner
 from gisfarm.runner.replay import ReplayRunner
-from gisfarm.runner.rewriting import RewritingRunner
 from tests.providers.systems import Tampering
 from tests.support.command import CHECKOUT, gisfarm
 from tests.support.standins import RECORDINGS

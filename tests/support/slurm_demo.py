@@ -3,7 +3,7 @@
 import shutil
 import time
 
-from gisfarm.cli._recording import record_anonymously
+from gisfarm.cli.capture import record_anonymously
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.cycle.detection import JobManager
 from gisfarm.demo import RECORDING
