@@ -101,7 +101,9 @@ def record_anonymously(
                 raise GisfarmError(message, remedy=_BY_HAND)
             return anonymous
 
-        anonymous = _record(jobmanager, RewritingRunner(ReplayRunner(real_folder), rewrite), draft)
+        words = (jobmanager.provider, *provider.error_words)
+        rewriting = RewritingRunner(ReplayRunner(real_folder), rewrite, words)
+        anonymous = _record(jobmanager, rewriting, draft)
         if _counts(anonymous) != _counts(real):
             raise GisfarmError("anonymizing would change what the recording shows", remedy=_BY_HAND)
         for file in draft.iterdir():

@@ -24,6 +24,8 @@ class Provider(ABC):
     removed_variables: ClassVar[tuple[str, ...]] = ()
     # Patterns of variables that the commands need, which `gisfarm init` writes down for cron.
     needed_variables: ClassVar[tuple[str, ...]] = ()
+    # Words of its error messages, in lower case, that `capture --anonymize` may keep.
+    error_words: ClassVar[tuple[str, ...]] = ()
 
     # Set before `collect` while the history catches up on a long gap: accounting need not be
     # asked for jobs that ended after this time.

@@ -6,7 +6,7 @@ import contextlib
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, Callable
 
@@ -28,19 +28,16 @@ Rewrite = Callable[[tuple[str, ...], str], str]
 
 # An error message may name anyone, so only these words of it are kept.
 _ERROR_WORDS = """
-    a access again allowed and answer are at authentication bad batch be been bhosts bjobs bqueues
-    busy by can cannot closed command communication configuration connect connection contact
-    controller could credential daemon database defunct denied deprecated directory does down end
-    errno error exist expired failed failure fatal file for found from full gave group has host
-    ignoring illegal in invalid is job jobs killed lim list load longer lsf match matching mbatchd
-    message more munge no node nodes not obsolete of on once open operation option or out
-    partition pbs pbsnodes permission permitted persistent please protocol qmgr qstat queue
-    recording recv refused removed request responding run sacct sacctmgr scontrol send server
-    signal slurm slurm_load_jobs slurm_load_node slurm_load_partitions slurmdbd socket squeue such
-    supported system than the time timed timeout to transmitted try unable unauthorized unfinished
-    unknown unrecognized usage user version wait warning was were with within
+    a access again allowed and answer are at authentication bad batch be been busy by can cannot
+    closed command communication configuration connect connection contact controller could
+    credential daemon database defunct denied deprecated directory does down end errno error exist
+    expired failed failure fatal file for found from full gave group has host ignoring illegal in
+    invalid is job jobs killed list load longer match matching message more munge no node nodes not
+    obsolete of on once open operation option or out partition permission permitted persistent
+    please protocol queue recording recv refused removed request responding run send server signal
+    socket such supported system than the time timed timeout to transmitted try unable unauthorized
+    unfinished unknown unrecognized usage user version wait warning was were with within
 """
-_KEPT_WORDS = frozenset(_ERROR_WORDS.split())
 
 
 class WrappingRunner(Runner):
@@ -135,29 +132,34 @@ def _write(path: Path, text: str) -> None:
 
 
 class RewritingRunner(WrappingRunner):
-    def __init__(self, inner: Runner, rewrite: Rewrite) -> None:
+    """`error_words` are kept in error messages, beside the usual ones and the programs' names."""
+
+    def __init__(self, inner: Runner, rewrite: Rewrite, error_words: Iterable[str] = ()) -> None:
         super().__init__(inner)
-        self._rewrite = rewrite
+        self.rewrite = rewrite
+        self._kept_words = {*_ERROR_WORDS.split(), *error_words}
 
     def start(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Command:
-        return _RewrittenCommand(self.inner.start(argv, env), self._rewrite)
+        self._kept_words.add(argv[0])
+        return _RewrittenCommand(self.inner.start(argv, env), self)
+
+    def without_names(self, message: str) -> str:
+        """Replace each word that is not usual in errors, and each number, by `x`."""
+        kept = self._kept_words
+        return re.sub(r"\w+", lambda word: word[0] if word[0].lower() in kept else "x", message)
 
 
 class _RewrittenCommand(Command):
-    def __init__(self, inner: Command, rewrite: Rewrite) -> None:
+    def __init__(self, inner: Command, runner: RewritingRunner) -> None:
         super().__init__(inner.argv)
-        self._inner, self._rewrite = inner, rewrite
+        self._inner, self._runner = inner, runner
 
     def raw_chunks(self) -> Iterator[bytes]:
+        inner, runner = self._inner, self._runner
         try:
-            output = "".join(self._inner.chunks())
+            output = "".join(inner.chunks())
         except CollectionError:
-            raise self.failure("gave no full answer", without_names(self._inner.stderr)) from None
-        self.stderr, self.exit_code = without_names(self._inner.stderr), self._inner.exit_code
+            raise self.failure("gave no full answer", runner.without_names(inner.stderr)) from None
+        self.stderr, self.exit_code = runner.without_names(inner.stderr), inner.exit_code
         if output:
-            yield self._rewrite(self.argv, output).encode()
-
-
-def without_names(message: str) -> str:
-    """Replace each word that is not usual in a batch system's errors, and each number, by `x`."""
-    return re.sub(r"\w+", lambda word: word[0] if word[0].lower() in _KEPT_WORDS else "x", message)
+            yield runner.rewrite(self.argv, output).encode()

@@ -38,6 +38,7 @@ class SlurmProvider(Provider):
     program = "squeue"
     removed_variables = ("SQUEUE_*", "SINFO_*", "SCONTROL_*", "SACCT*", "SLURM_CLUSTERS")
     needed_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
+    error_words = ("slurmdbd", "slurm_load_jobs", "slurm_load_node", "slurm_load_partitions")
 
     @staticmethod
     def log_readers() -> Iterator[type[Reader]]:
