@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -14,15 +15,42 @@ from gisfarm.errors import GisfarmError, InputError
 
 
 def decode(data: bytes) -> str:
-    """Decode UTF-8 or UTF-16 with or without a BOM, else Windows-1252; line ends become LF."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", "replace")
+    """The text in some bytes, with LF at the ends of its lines."""
+    text = data.decode() if data.isascii() else _as_a_browser_reads(data)[0]
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decoded_lines(file: io.BufferedReader, max_characters: int = -1) -> Iterator[str]:
+    """Stream a file of many writers, where one line's encoding says nothing of the next one's.
+
+    A longer line comes in pieces. UTF-16 that is cut off raises UnicodeError.
+    """
+    # Only a byte order mark speaks for the whole file.
+    _, encoding = _as_a_browser_reads(file.peek()[:2])
+    encoding = encoding if encoding.startswith("utf-16") else "utf-8"
+    text = io.TextIOWrapper(file, encoding, "surrogateescape")
+    try:
+        while line := text.readline(max_characters):
+            yield line if line.isascii() else decode(line.encode("utf-8", "surrogateescape"))
+    finally:
+        # The file is the caller's to close.
+        with contextlib.suppress(ValueError):
+            text.detach()
+
+
+def _as_a_browser_reads(data: bytes) -> tuple[str, str]:
+    """The text and its encoding: that of a byte order mark, else what Firefox's detector finds.
+
+    Unlike charset_normalizer, it never takes valid UTF-8 for something else, which would garble
+    a password or a subject. The domain `fr` makes Windows-1252 the likeliest of the others.
+    """
+    # Loading these takes 2 ms, which a cron run with ASCII files is spared.
+    import chardetng_py
+    import webencodings
+
+    name = chardetng_py.detect(data, allow_utf8=True, tld=b"fr")
+    text, encoding = webencodings.decode(data, webencodings.Encoding(name, codecs.lookup(name)))
+    return text, encoding.name
 
 
 def read_text(path: Path, max_bytes: int, error: type[GisfarmError] = InputError) -> str:

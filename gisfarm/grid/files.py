@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import io
 import os
 import stat
 import threading
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from gisfarm.errors import InputError
-from gisfarm.textfiles import decode
+from gisfarm.textfiles import decode, decoded_lines
 
 # A site's paths are often on network file systems, which hang when their server is away.
 PATIENCE_SECONDS = 10.0
@@ -59,9 +59,12 @@ def text_of(data: bytes, max_bytes: int) -> str:
     """Decode a file of many writers: a line in another encoding must not garble the rest."""
     if len(data) > max_bytes:
         raise InputError(f"larger than the limit of {max_bytes:,} bytes")
-    if data.isascii() or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if data.isascii():
         return decode(data)
-    return "".join(map(decode, data.splitlines(keepends=True)))
+    try:
+        return "".join(decoded_lines(io.BufferedReader(io.BytesIO(data))))
+    except UnicodeError:
+        raise InputError("is cut off or damaged") from None
 
 
 def cause_of(error: OSError | InputError) -> str:

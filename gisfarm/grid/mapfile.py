@@ -67,8 +67,7 @@ def parse_mapfile(text: str) -> tuple[Mapfile, list[tuple[int, str]]]:
         if plain := _PLAIN_LINE.fullmatch(line):
             mapfile.subjects.setdefault(plain[1], (plain[2],))
             continue
-        # Files that are joined with `cat` keep their byte order marks.
-        line = line.lstrip("\ufeff").strip()
+        line = line.strip()
         if not line or line[0] == "#":
             continue
         try:

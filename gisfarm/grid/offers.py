@@ -102,7 +102,7 @@ class Survey:
             text = text_of(file.read(MAX_TAG_FILE_BYTES + 1), MAX_TAG_FILE_BYTES)
         tags, bad_lines = [], []
         for number, line in enumerate(text.split("\n"), 1):
-            words = line.replace("\ufeff", "").partition("#")[0].split()
+            words = line.partition("#")[0].split()
             if all(word.isprintable() and len(word) <= MAX_TAG_LENGTH for word in words):
                 tags += words
             else:

@@ -80,8 +80,7 @@ class Finder(NamedTuple):
             start = content.peek()
             if start[_TAR_MAGIC] == b"ustar":
                 yield from self._jobs_in_tar(content, str(path), report)
-            # If `start` ends within a character, its BOM is decoded as Windows-1252.
-            elif _JSON_START.match(decode(start).lstrip("ï»¿")):
+            elif _JSON_START.match(decode(start)):
                 yield from self._jobs_in_json(content, str(path))
             else:
                 yield from self._jobs_in_lines(logfiles.lines_of(content, str(path)), path, report)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bz2
-import codecs
 import contextlib
 import gzip
 import io
@@ -15,11 +14,12 @@ from pathlib import Path
 from typing import Any, Callable
 
 from gisfarm.errors import InputError
+from gisfarm.textfiles import decoded_lines
 
 STANDARD_INPUT = Path("-")
 MAX_LINE_CHARACTERS = 8_000_000
 # What a damaged or cut-off file raises in mid-stream.
-READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
+READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError)
 
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -59,41 +59,23 @@ def decompressed(file: io.BufferedReader, name: str) -> io.BufferedReader:
 
 
 def lines_of(file: io.BufferedReader, name: str) -> Iterator[tuple[int, str]]:
-    """Lines without the blanks at their ends. Each is UTF-8 or, failing that, Windows-1252."""
-    if file.peek().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = io.TextIOWrapper(file, "utf-16", "replace")
-    else:
-        text = io.TextIOWrapper(file, "utf-8", "surrogateescape")
+    """The lines that are not blank, with their numbers and without the blanks at their ends."""
     number = 0
     try:
-        while line := text.readline(MAX_LINE_CHARACTERS + 1):
-            number += 1
+        for number, line in enumerate(decoded_lines(file, MAX_LINE_CHARACTERS + 1), 1):
             if len(line) > MAX_LINE_CHARACTERS:
                 raise InputError(
                     f"{name}:{number}: a line of more than {MAX_LINE_CHARACTERS:,} characters; "
                     "the file is not read any further"
                 )
-            if line := (line if line.isascii() else _repaired(line)).strip(" \t\n\x1a"):
+            if line := line.strip(" \t\n\x1a"):
                 yield number, line
     except READ_ERRORS as error:
         raise unreadable(f"{name}:{number + 1}", error) from None
-    finally:
-        # The file is the caller's to close.
-        with contextlib.suppress(ValueError):
-            text.detach()
 
 
 def unreadable(place: str, error: Exception) -> InputError:
     return InputError(f"{place}: cannot be read: {getattr(error, 'strerror', None) or error}")
-
-
-def _repaired(line: str) -> str:
-    try:
-        line.encode()
-    except UnicodeEncodeError:
-        line = line.encode("utf-8", "surrogateescape").decode("cp1252", "replace")
-    # Files that were joined with `cat` have a BOM at the start of each part.
-    return line.lstrip("\ufeff")
 
 
 class _Decompressed(io.RawIOBase):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pwd
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Optional
@@ -160,11 +161,11 @@ class Source:
     def _description(self, data: bytes) -> str | None:
         if not data:
             raise InputError(HALF_WRITTEN)
-        try:
-            return self.cut(data.decode("utf-8-sig"))
-        except UnicodeDecodeError as error:
-            is_split = error.reason == "unexpected end of data"
-            return self.cut(data.decode("utf-8-sig", "ignore") if is_split else decode(data))
+        # Reading may have stopped within a character.
+        is_cut = len(data) == MAX_RECORD_BYTES
+        return self.cut(
+            decode(re.sub(rb"[\xc0-\xff][\x80-\xbf]{0,3}\Z", b"", data) if is_cut else data)
+        )
 
     def _read(
         self, path: str, status: os.stat_result, limit: int, parse: Callable[[bytes], Any]
