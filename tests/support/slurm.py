@@ -4,11 +4,13 @@ import grp
 import os
 import pwd
 import random
+import re
 import shutil
 import socket
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -119,6 +121,11 @@ class SlurmLab:
                 self.stop_daemon(name, kill=True)
             shutil.rmtree(self.folder, ignore_errors=True)
 
+    @cached_property
+    def version(self):
+        """Such as (22, 5)."""
+        return tuple(map(int, re.findall(r"\d+", self.run("slurmd", "-V"))[:2]))
+
     def run(self, *argv, check=True):
         """Run any Slurm command against this Slurm, and return its standard output."""
         done = subprocess.run(
@@ -182,10 +189,14 @@ class SlurmLab:
             ("slurm.conf", 0o644, f"{conf}{self._conf}\n"),
             ("slurmdbd.conf", 0o600, _SLURMDBD_CONF),
             ("gres.conf", 0o644, "NodeName=gpu1 Name=gpu Type=a100 File=/dev/tty[0-1]\n"),
+            ("plugstack.conf", 0o644, ""),
             ("munge.key", 0o600, os.urandom(64).hex()),
         ):
             (self.folder / name).write_text(text.format(folder=self.folder, **facts))
             (self.folder / name).chmod(mode)
+        # Newer releases want control groups unless told otherwise; 22.05 does not know the word.
+        if self.version >= (24,):
+            (self.folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
         for name in ("state", "spool", "database"):
             (self.folder / name).mkdir()
 
@@ -209,6 +220,9 @@ class SlurmLab:
         )
         # slurmdbd needs the system tables for its stored procedures.
         self.run("mariadb-install-db", *options, "--skip-test-db", "--skip-name-resolve")
+        # slurmdbd would make its database after a failed connection, which leaves the client
+        # library of MariaDB 11.8.9 with a limit of no columns.
+        (self.folder / "database/slurm_acct_db").mkdir()
         self._launch(
             "database",
             *("mariadbd", *options, "--skip-grant-tables", f"--socket={self.folder}/database.sock"),
