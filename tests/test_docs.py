@@ -11,6 +11,7 @@ from docutils.core import publish_doctree
 
 import gisfarm as api
 from docs.generate import exact_files
+from docs.transcripts import fresh_pages, timeless
 from gisfarm.cli import build_parser
 from gisfarm.config import load_settings
 from tests.support.command import CHECKOUT, gisfarm
@@ -47,6 +48,14 @@ def test_a_page_is_valid_and_its_links_and_settings_hold(page, configure):
         assert ":" in target or (page.parent / target).exists(), target
     for example in examples(page, "yaml"):
         load_settings(configure(example))
+
+
+def test_the_transcripts_are_what_the_commands_print():
+    pages = fresh_pages()
+    assert CHECKOUT / "docs/tutorial.rst" in pages
+    for page, text in pages.items():
+        shown = timeless(page.read_text(encoding="utf-8"))
+        assert shown == timeless(text), f"{page.name}: run python -m docs.transcripts"
 
 
 def test_the_readme_leads_to_every_page():
