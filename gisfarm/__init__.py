@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gisfarm.api import read_jobs as read_jobs
     from gisfarm.api import read_queues as read_queues
     from gisfarm.config import load_settings as load_settings
+    from gisfarm.config.values import setting as setting
     from gisfarm.errors import CollectionError as CollectionError
     from gisfarm.errors import Finding as Finding
     from gisfarm.errors import GisfarmError as GisfarmError
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "api": "collect read_jobs read_queues",
     "config": "load_settings",
+    "config.values": "setting",
     "errors": "CollectionError Finding GisfarmError",
     "events.manager": "JobManager",
     "matching": "Match MatchResult Rejection match_queues",

@@ -1,12 +1,11 @@
 """Settings of one jobmanager and its queues."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal, Optional
+from typing import Annotated, Literal, Optional, TypeVar
 
-from gisfarm.config.pbs import PbsSettings
-from gisfarm.config.providers import parse_provider
+from gisfarm.config.providers import built_in, parse_provider
 from gisfarm.config.values import (
     Count,
     Duration,
@@ -18,6 +17,8 @@ from gisfarm.config.values import (
     setting,
 )
 from gisfarm.model import Window
+
+_Section = TypeVar("_Section")
 
 
 def _checked_window(text: str) -> str:
@@ -68,7 +69,7 @@ class QueueSettings:
 class JobManagerSettings:
     provider: Optional[ProviderName] = setting(
         None,
-        "slurm, pbs, lsf or a plugin's name. By default the one whose commands answer.",
+        f"{', '.join(built_in())} or a plugin's name. By default the one whose commands answer.",
         example="slurm",
     )
     name: Optional[Name] = setting(
@@ -111,9 +112,16 @@ class JobManagerSettings:
     queues: dict[str, QueueSettings] = setting(
         dict, "Overrides by queue name. A name may hold `*`; later matches win."
     )
-    pbs: PbsSettings = setting(PbsSettings, "For the pbs provider.")
+    # The providers' own settings. In the file, each has its provider's name as its key.
+    provider_sections: tuple[object, ...] = field(default=(), metadata={"by_provider": True})
     options: dict[str, str] = setting(dict, "For a plugin's provider.", example="{pool: main}")
 
     def __post_init__(self) -> None:
         if wrong := [name for name in self.environment if not name.isidentifier()]:
             raise ValueError(f"environment: {wrong[0]!r} is not the name of a variable")
+
+    def section(self, kind: type[_Section]) -> _Section:
+        """A provider's own settings, given its `settings_class`: the file's, or the defaults."""
+        return (
+            next((one for one in self.provider_sections if isinstance(one, kind)), None) or kind()
+        )

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -74,3 +75,20 @@ def provider_class(name: str) -> Any:
         return getattr(importlib.import_module(module), attribute)
     except Exception as error:
         raise ConfigError(f"the provider '{name}' ({target}) cannot be loaded: {error}") from error
+
+
+def settings_class(name: str) -> type | None:
+    """The section that a provider of this name declares for itself, if there is one."""
+    if name not in built_in() and name not in plugins():
+        return None
+    return getattr(provider_class(name), "settings_class", None)
+
+
+def settings_classes() -> dict[str, type]:
+    """All such sections by name. This imports every provider; one that fails has none."""
+    classes = {}
+    for name in provider_names():
+        with suppress(ConfigError):
+            if kind := settings_class(name):
+                classes[name] = kind
+    return classes

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
+from gisfarm.config.providers import settings_classes
 from gisfarm.config.settings import Settings
 
 _KIND_NAMES = {str: "text", int: "integer", float: "number", bool: "true or false", Path: "path"}
@@ -33,8 +34,16 @@ class Setting(NamedTuple):
 
 def describe(section: type = Settings) -> tuple[Setting, ...]:
     kinds = get_type_hints(section, include_extras=True)
-    fields = [field for field in dataclasses.fields(section) if "help" in field.metadata]
-    return tuple(_describe(field, kinds[field.name]) for field in fields)
+    settings = []
+    for field in dataclasses.fields(section):
+        if "help" in field.metadata:
+            settings.append(_describe(field, kinds[field.name]))
+        elif "by_provider" in field.metadata:
+            settings += [
+                Setting(name, f"For the {name} provider.", "", "", "", "section", describe(kind))
+                for name, kind in settings_classes().items()
+            ]
+    return tuple(settings)
 
 
 def commented_yaml(values: Mapping[str, Any]) -> str:

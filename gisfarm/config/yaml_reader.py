@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import yaml
 
 from gisfarm.config import values
+from gisfarm.config.providers import settings_class, settings_classes
 from gisfarm.errors import ConfigError
 
 MAX_NESTING = 20
@@ -105,16 +106,23 @@ class _Reader:
     def _section(self, section: type, node: yaml.Node, key: str) -> Any:
         fields = {f.name: f for f in dataclasses.fields(section) if "help" in f.metadata}
         kinds = get_type_hints(section, include_extras=True)
+        shelf = next(
+            (f.name for f in dataclasses.fields(section) if "by_provider" in f.metadata), ""
+        )
         given = {}
         for spelling, (name_node, value) in self._pairs(node, key).items():
             name = spelling.strip().lower().replace("-", "_")
             path = f"{key}.{name}".lstrip(".")
-            if name not in fields:
-                raise self._error(name_node, path, _unknown_key(name, list(fields)))
+            kind = kinds[name] if name in fields else shelf and settings_class(name)
+            if not kind:
+                known = [*fields, *(settings_classes() if shelf else ())]
+                raise self._error(name_node, path, _unknown_key(name, known))
             if name in given:
                 raise self._error(name_node, path, "is given twice")
             if not _is_null(value):
-                given[name] = self.read(kinds[name], value, path)
+                given[name] = self.read(kind, value, path)
+        if shelf:
+            given[shelf] = tuple(given.pop(name) for name in list(given) if name not in fields)
         for name, field in fields.items():
             if name not in given and field.default is field.default_factory:
                 raise self._error(node, key, f"'{name}' is required")

@@ -24,6 +24,9 @@ class Provider(ABC):
     removed_variables: ClassVar[tuple[str, ...]] = ()
     # Patterns of variables that the commands need, which `gisfarm init` writes down for cron.
     needed_variables: ClassVar[tuple[str, ...]] = ()
+    # A frozen dataclass of `setting` fields, which a jobmanager gives under this provider's name.
+    # `self.settings.section(settings_class)` returns them.
+    settings_class: ClassVar[type | None] = None
     # Words of its error messages, in lower case, that `capture --anonymize` may keep.
     error_words: ClassVar[tuple[str, ...]] = ()
 

@@ -4,9 +4,9 @@ import re
 from datetime import datetime, timezone
 
 from gisfarm.config.jobmanagers import JobManagerSettings
-from gisfarm.config.pbs import PbsSettings
 from gisfarm.providers.pbs.jobs import JobListing
 from gisfarm.providers.pbs.provider import PbsProvider
+from gisfarm.providers.pbs.settings import PbsSettings
 from gisfarm.runner import Command, Result, Runner
 from tests.support.standins import RECORDINGS, answers_of
 
@@ -69,7 +69,8 @@ class Server(Runner):
         return self.files.get(path)
 
     def provider(self, queues=None, **pbs):
-        return PbsProvider(self, JobManagerSettings(pbs=PbsSettings(**pbs), queues=queues or {}))
+        own = (PbsSettings(**pbs),)
+        return PbsProvider(self, JobManagerSettings(provider_sections=own, queues=queues or {}))
 
     def collect(self, finished_since=None, **pbs):
         return self.provider(**pbs).collect(finished_since)

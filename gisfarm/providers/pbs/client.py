@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from gisfarm.config.pbs import PbsSettings
 from gisfarm.errors import CollectionError
 from gisfarm.providers.pbs.completeness import (
     ROLL,
@@ -20,6 +19,7 @@ from gisfarm.providers.pbs.completeness import (
 )
 from gisfarm.providers.pbs.jobs import JobListing
 from gisfarm.providers.pbs.output import Records, is_true, read_nodes, read_queues, read_server
+from gisfarm.providers.pbs.settings import PbsSettings
 from gisfarm.runner import Command, Runner
 from gisfarm.runner.replay import NOT_RECORDED_EXIT_CODE
 

@@ -24,6 +24,7 @@ from gisfarm.providers.pbs.queues import (
     queue_from,
     torque_placement,
 )
+from gisfarm.providers.pbs.settings import PbsSettings
 from gisfarm.providers.pbs.values import PRO_WORD_BYTES, TORQUE_WORD_BYTES
 from gisfarm.providers.pbs.windows import SchedulerCalendar
 
@@ -41,6 +42,7 @@ class PbsProvider(Provider):
     program = "qstat"
     removed_variables = ("PBS_QSTAT_*", "PBSDEBUG")
     needed_variables = ("PBS_CONF_FILE", "PBS_SERVER", "PBS_DEFAULT", "PBS_EXEC", "PBS_HOME")
+    settings_class = PbsSettings
 
     @staticmethod
     def log_readers() -> Iterator[type[Reader]]:
@@ -87,16 +89,20 @@ class PbsProvider(Provider):
         return anonymize(argv, output, aliases)
 
     @cached_property
+    def _own_settings(self) -> PbsSettings:
+        return self.settings.section(PbsSettings)
+
+    @cached_property
     def _client(self) -> PbsClient:
-        return PbsClient(self.runner, self.settings.pbs)
+        return PbsClient(self.runner, self._own_settings)
 
     @cached_property
     def _calendar(self) -> SchedulerCalendar:
         return SchedulerCalendar(self.runner, self._home(), torque=self._client.is_torque)
 
     def _home(self) -> str:
-        if self.settings.pbs.home:
-            return str(self.settings.pbs.home)
+        if self._own_settings.home:
+            return str(self._own_settings.home)
         if self._client.is_torque:
             return "/var/spool/torque"
         file = self.settings.environment.get("PBS_CONF_FILE", "/etc/pbs.conf")
@@ -111,7 +117,7 @@ class PbsProvider(Provider):
             return queue
         if torque:
             needed = {**status.server, **record}.get(NEEDNODES, "")
-            node_names = torque_placement(self.settings.pbs.neednodes.get(name, needed), nodes)
+            node_names = torque_placement(self._own_settings.neednodes.get(name, needed), nodes)
         else:
             node_names = pro_placement(name, record, status.server, nodes)
         return self._calendar.apply(replace(queue, node_names=node_names))
@@ -135,7 +141,7 @@ class PbsProvider(Provider):
             )
 
     def _check_torque_queues(self, queues: Records) -> Iterator[Finding]:
-        configured = self.settings.pbs.neednodes
+        configured = self._own_settings.neednodes
         if not configured and not any(NEEDNODES in record for record in queues.values()):
             yield Finding(
                 "warning",
