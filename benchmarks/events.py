@@ -17,6 +17,7 @@ from gisfarm.config.events import EventSettings
 from gisfarm.errors import GisfarmError
 from gisfarm.events.emitting import emit_events
 from gisfarm.model.changes import JobChanges
+from gisfarm.model.lifecycle import lifecycle_of
 from tests.events.helpers import as_lines, lifecycle
 from tests.support.command import GISFARM
 from tests.support.mosquitto import Mosquitto
@@ -53,7 +54,11 @@ def send(folder):
             snapshot = sample_snapshot(sample_farm(jobs=tuple(running)))
             began = time.monotonic()
             try:
-                emit_events(Settings(events=EventSettings(broker.url)), snapshot, changes)
+                emit_events(
+                    Settings(events=EventSettings(broker.url)),
+                    snapshot,
+                    lifecycle_of(snapshot, changes),
+                )
             except GisfarmError as error:
                 print(f"MISSED: {error}")
             print(f"sending in {name}: {time.monotonic() - began:.2f} s (target: under 6)")

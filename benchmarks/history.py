@@ -31,6 +31,7 @@ from gisfarm.history.recording import record_ended_jobs
 from gisfarm.history.store import open_history
 from gisfarm.model import FinishedJob
 from gisfarm.model.changes import JobChanges
+from gisfarm.model.lifecycle import lifecycle_of
 from tests.support.command import GISFARM
 from tests.support.directory import PrivateDirectory
 from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
@@ -148,7 +149,7 @@ def recording_seconds(turn):
     finished = [one for past in range(max(0, turn - 2), turn + 1) for one in finished_in(past)]
     snapshot = sample_snapshot(sample_farm(finished_jobs=tuple(finished)))
     changes = JobChanges(removed=[one.job for one in finished[-2500:]])
-    return seconds_of(record_ended_jobs, Settings(), snapshot, changes)
+    return seconds_of(record_ended_jobs, Settings(), snapshot, lifecycle_of(snapshot, changes))
 
 
 def show_recording_and_queries(folder):

@@ -23,6 +23,7 @@ from gisfarm.history.record import JobRecord
 from gisfarm.history.store import open_history
 from gisfarm.model import Queue
 from gisfarm.model.changes import compare_jobs
+from gisfarm.model.lifecycle import lifecycle_of
 from gisfarm.waits import add_wait_estimates
 from gisfarm.waits.scoring import ESTIMATOR, forecasts, score
 from gisfarm.waits.traces import queues_of_trace
@@ -116,7 +117,8 @@ def cost(settings):
         began = time.process_time()
         before, changes = compare_jobs(before, farm.jobs)
         compared = time.process_time()
-        add_wait_estimates(settings, sample_snapshot(farm, collected_at=now), changes, learn=True)
+        snapshot = sample_snapshot(farm, collected_at=now)
+        add_wait_estimates(settings, snapshot, lifecycle_of(snapshot, changes), learn=True)
         estimating.append(time.process_time() - compared)
         comparing.append(compared - began)
     steady = statistics.median(estimating[1:])

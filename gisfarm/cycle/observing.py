@@ -18,6 +18,7 @@ from gisfarm.errors import CollectionError, GisfarmError, StateError
 from gisfarm.grid import add_grid_information
 from gisfarm.model import Farm, Problem, Snapshot
 from gisfarm.model.changes import JobChanges, compare_jobs
+from gisfarm.model.lifecycle import Lifecycle, lifecycle_of
 from gisfarm.waits import add_wait_estimates
 
 # A job may end a little before a collection and be reported only after it; clocks differ too.
@@ -36,8 +37,7 @@ class Observation:
     changes: JobChanges = field(default_factory=JobChanges)
     serial: str | None = None
     previous_serial: str | None = None
-    # The same changes, less those that are no start or end of a job: see `_lifecycle`.
-    lifecycle: JobChanges = field(default_factory=JobChanges)
+    lifecycle: Lifecycle = field(default_factory=Lifecycle)
     all_seen_at: int = 0
     # What the admin should be told.
     complaints: list[GisfarmError] = field(default_factory=list)
@@ -144,7 +144,9 @@ class _Observer:
         before = previous.snapshot.farm.jobs if previous else ()
         jobs, observation.changes = compare_jobs(before, snapshot.farm.jobs)
         snapshot = replace(snapshot, farm=replace(snapshot.farm, jobs=jobs))
-        observation.lifecycle = _lifecycle(observation.changes, collected, snapshot, previous)
+        observation.lifecycle = lifecycle_of(
+            snapshot, observation.changes, previous.snapshot if previous else None, collected
+        )
         observation.snapshot = self._with_waits(snapshot, observation.lifecycle)
         observation.all_seen_at = (
             previous.all_seen_at if previous and not farm.sees_all_jobs else self._now
@@ -155,12 +157,12 @@ class _Observer:
             for problem in snapshot.farm.problems
         ]
 
-    def _with_waits(self, snapshot: Snapshot, changes: JobChanges) -> Snapshot:
+    def _with_waits(self, snapshot: Snapshot, lifecycle: Lifecycle) -> Snapshot:
         """A recording is judged at its own time, and teaches nothing."""
         then = replace(snapshot, collected_at=self.runner.now)
         learn = self._learn and not self._jobmanager.replay
         return replace(
-            snapshot, farm=add_wait_estimates(self._settings, then, changes, learn=learn).farm
+            snapshot, farm=add_wait_estimates(self._settings, then, lifecycle, learn=learn).farm
         )
 
     def _stale(self, previous: LastGood | None, error: CollectionError) -> Snapshot:
@@ -184,15 +186,3 @@ class _Observer:
             # After the clock has jumped back, the data's age is not known.
             expired=not collected_at - self._settings.validity <= self._now <= valid_until,
         )
-
-
-def _lifecycle(
-    changes: JobChanges, collected: Farm, snapshot: Snapshot, previous: LastGood | None
-) -> JobChanges:
-    """A job has not ended if its queue was hidden, or if the last run read another cluster."""
-    if previous and previous.snapshot.cluster != snapshot.cluster:
-        return JobChanges(added=snapshot.farm.jobs)
-    if len(collected.jobs) == len(snapshot.farm.jobs):
-        return changes
-    alive = {job.local_id for job in collected.jobs}
-    return changes._replace(removed=[job for job in changes.removed if job.local_id not in alive])

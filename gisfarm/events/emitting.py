@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from gisfarm.config.settings import Settings
 from gisfarm.database import transaction
@@ -11,15 +11,15 @@ from gisfarm.errors import GisfarmError
 from gisfarm.events.outbox import MAX_ENTRIES, Outbox, open_outbox
 from gisfarm.events.sending import send_queued
 from gisfarm.history.record import JobRecord
-from gisfarm.history.recording import ended_jobs
-from gisfarm.model import Job, Snapshot
-from gisfarm.model.changes import JobChanges
+from gisfarm.history.recording import record_of
+from gisfarm.model import FinishedJob, Job, Snapshot
+from gisfarm.model.lifecycle import Lifecycle, has_started
 
 
-def emit_events(settings: Settings, snapshot: Snapshot, changes: JobChanges) -> None:
+def emit_events(settings: Settings, snapshot: Snapshot, lifecycle: Lifecycle) -> None:
     """Queue the news and send all that waits, or raise GisfarmError.
 
-    What could not be sent stays queued, and the same changes may be given again.
+    What could not be sent stays queued, and the same lifecycle may be given again.
     """
     if not settings.events.emit:
         return
@@ -27,7 +27,7 @@ def emit_events(settings: Settings, snapshot: Snapshot, changes: JobChanges) -> 
         dropped = 0
         if not snapshot.failure and snapshot.farm.sees_all_jobs:
             with transaction(outbox.connection):
-                dropped = outbox.append(_news(outbox, snapshot, changes))
+                dropped = outbox.append(_news(outbox, snapshot, lifecycle))
         loss = f"the oldest {dropped:,} of {MAX_ENTRIES + dropped:,} starts and ends were dropped"
         try:
             send_queued(settings, outbox)
@@ -39,21 +39,24 @@ def emit_events(settings: Settings, snapshot: Snapshot, changes: JobChanges) -> 
             raise GisfarmError(f"the outbox of job events was full: {loss}")
 
 
-def _news(outbox: Outbox, snapshot: Snapshot, changes: JobChanges) -> list[JobRecord]:
+def _news(outbox: Outbox, snapshot: Snapshot, lifecycle: Lifecycle) -> list[JobRecord]:
     """The starts and ends that have not been queued before, in the order in which they happened."""
     cluster, now = snapshot.cluster, snapshot.collected_at or int(time.time())
-    ends = _ends(snapshot, changes, now)
+    ends = [
+        _announced(cluster, one._replace(end_time=one.end_time or now))
+        for one in (*lifecycle.finished, *lifecycle.vanished)
+        if one.job.start_time
+    ]
     news = []
     if outbox.meet(snapshot.id, cluster):
-        running = (_run(cluster, job) for job in snapshot.farm.jobs if _has_started(job))
-        outbox.mark(running, "untold", now)
+        outbox.mark(_starts(cluster, filter(has_started, snapshot.farm.jobs)), "untold", now)
     else:
-        starts = (_run(cluster, job) for job in _started(changes))
+        starts = _starts(cluster, lifecycle.started)
         news = [job for job in starts if outbox.stage_of(job)[0] is None]
         outbox.mark(news, "begun", now)
         for job in ends:
             stage, hosts = outbox.stage_of(job)
-            # Slurm takes hosts off a job's list as they finish.
+            # A batch system may take hosts off a job's list as they finish.
             ended = job._replace(hosts=hosts or job.hosts)
             if ended.hosts and stage != "ended":
                 news += [ended] if stage == "begun" else [ended._replace(end_time=None), ended]
@@ -67,52 +70,10 @@ def _moment(job: JobRecord) -> tuple[int, int, bool]:
     return max(start, job.end_time or 0), start, job.end_time is not None
 
 
-def _started(changes: JobChanges) -> Iterator[Job]:
-    yield from filter(_has_started, changes.added)
-    for old, new in changes.changed:
-        if _has_started(new) and (old.start_time != new.start_time or not _has_started(old)):
-            yield new
+def _starts(cluster: str, jobs: Iterable[Job]) -> list[JobRecord]:
+    return [_announced(cluster, FinishedJob(job, "unknown")) for job in jobs if job.hosts]
 
 
-def _ends(snapshot: Snapshot, changes: JobChanges, now: int) -> list[JobRecord]:
-    """One for each run that is over: that of an ended job, and that which a requeue cut short."""
-    ends = {}
-    for job in ended_jobs(snapshot, changes, now):
-        if job.start_time:
-            ends[job.local_id, job.start_time] = job._replace(
-                end_time=job.end_time or now, grid_job_id=None, grid_user=None
-            )
-    next_starts = dict(ends.keys())
-    over = list(changes.removed)
-    for old, new in changes.changed:
-        if new.state in ("idle", "held") or new.start_time not in (None, old.start_time):
-            over.append(old)
-            next_starts[old.local_id] = (_has_started(new) and new.start_time) or now
-    for old in over:
-        if _has_started(old) and old.start_time:
-            end_time = max(old.start_time, next_starts.get(old.local_id, now))
-            cut_short = _run(snapshot.cluster, old)._replace(end_time=end_time)
-            ends.setdefault((old.local_id, old.start_time), cut_short)
-    return list(ends.values())
-
-
-def _has_started(job: Job) -> bool:
-    return job.state not in ("idle", "held") and bool(job.start_time and job.hosts)
-
-
-def _run(cluster: str, job: Job) -> JobRecord:
-    return JobRecord(
-        cluster,
-        job.local_id,
-        "batch",
-        job.submit_time,
-        job.start_time,
-        queue=job.queues[0] if job.queues else None,
-        user=job.user,
-        project=job.account,
-        name=job.name,
-        cpus=job.cpus,
-        wall_seconds=job.wall_seconds,
-        time_limit_seconds=job.time_limit_seconds,
-        hosts=job.hosts,
-    )
+def _announced(cluster: str, run: FinishedJob) -> JobRecord:
+    """Events have no place for a grid identity, so the outbox does not keep it."""
+    return record_of(cluster, "batch", run._replace(job=run.job._replace(grid=None)))

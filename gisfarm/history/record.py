@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple, Optional, get_args
 
 from gisfarm.model import Outcome
+from gisfarm.model.lifecycle import RunId
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
@@ -57,6 +58,10 @@ class JobRecord(NamedTuple):
     # The imported line and document, so that an export loses nothing that has no field here.
     ccjl: Optional[str] = None
     clustercockpit: Optional[str] = None
+
+    @property
+    def run_id(self) -> RunId:
+        return RunId(self.cluster, self.local_id, self.submit_time, self.start_time)
 
     @property
     def wait_seconds(self) -> Optional[int]:

@@ -14,7 +14,7 @@ from gisfarm.config.settings import Settings
 from gisfarm.database import transaction
 from gisfarm.history import rows
 from gisfarm.history.database import FORMAT
-from gisfarm.history.merging import group_by_job, merge
+from gisfarm.history.merging import group_by_run, merge
 from gisfarm.history.record import JobRecord
 from gisfarm.model import Job, Node
 
@@ -77,13 +77,13 @@ class History:
                 )
 
     def drop_vanished(self, cluster: str, alive: Sequence[Job]) -> None:
-        """Take back the records that said of these jobs no more than that they had gone."""
+        """Take back the records that said of these runs no more than that they had gone."""
         if alive:
             with transaction(self.connection):
                 self.connection.executemany(
                     "DELETE FROM jobs WHERE local_id = ? AND cluster = ? AND submit_time IS ?"
-                    " AND source = 'vanished'",
-                    ((job.local_id, cluster, job.submit_time) for job in alive),
+                    " AND source = 'vanished' AND (start_time IS NULL OR start_time IS ?)",
+                    ((job.local_id, cluster, job.submit_time, job.start_time) for job in alive),
                 )
 
     def drop_demo(self) -> None:
@@ -165,7 +165,7 @@ def _revise(
     if all(one in row_of for one in news):
         return
     unclaimed, unchanged = set(stored), set()
-    for statements in group_by_job(dict.fromkeys([*row_of, *news])):
+    for statements in group_by_run(dict.fromkeys([*row_of, *news])):
         row_id = min(
             (row_of[one] for one in statements if row_of.get(one) in unclaimed), default=None
         )

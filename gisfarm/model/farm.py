@@ -75,6 +75,8 @@ class Farm:
     finished_jobs_kept_seconds: int | None = 0
     # Why finished jobs are missing that a later collection may find. For the admin alone.
     finished_jobs_failure: str | None = None
+    # True where the batch system gives a requeued job a new submit time.
+    requeue_renews_submit_time: bool = False
 
     def __post_init__(self) -> None:
         """A queue that has nodes, none of which can take work, does not dispatch."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gisfarm.config.settings import Settings
 from gisfarm.errors import StateError
 from gisfarm.model import Snapshot
-from gisfarm.model.changes import JobChanges
+from gisfarm.model.lifecycle import Lifecycle
 from gisfarm.waits.judging import judge_queues
 from gisfarm.waits.learning import catch_up, start_over
 from gisfarm.waits.memory import QueueMemory, load_memory, memory_path, save_memory
@@ -24,7 +24,7 @@ _LARGEST_STEP_BACK_SECONDS = 3600
 
 
 def add_wait_estimates(
-    settings: Settings, snapshot: Snapshot, changes: JobChanges, *, learn: bool
+    settings: Settings, snapshot: Snapshot, lifecycle: Lifecycle, *, learn: bool
 ) -> Snapshot:
     """Only with `learn` is anything written. No failure of the state folder is passed on."""
     farm, now = snapshot.farm, snapshot.collected_at
@@ -36,7 +36,7 @@ def add_wait_estimates(
     except StateError:
         stored, learn = {}, False
     memories = {queue.name: _usable(stored.get(queue.name), now) for queue in farm.queues}
-    sightings = sight_queues(farm, changes)
+    sightings = sight_queues(farm, lifecycle)
     if farm.sees_all_jobs:
         records = _unlearnt_records(settings, snapshot.cluster, memories)
         for name, memory in memories.items():

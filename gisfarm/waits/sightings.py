@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gisfarm.model import Farm, Job
-from gisfarm.model.changes import JobChanges
+from gisfarm.model.lifecycle import Lifecycle
 from gisfarm.waits.estimator import Start
 
 
@@ -31,7 +31,7 @@ class Sighting:
         ]
 
 
-def sight_queues(farm: Farm, changes: JobChanges) -> dict[str, Sighting]:
+def sight_queues(farm: Farm, lifecycle: Lifecycle) -> dict[str, Sighting]:
     """A sighting for each queue's name. Held jobs are in none."""
     idle, active = _idle_and_active(farm.jobs)
     sightings: dict[str, Sighting] = defaultdict(Sighting)
@@ -42,11 +42,12 @@ def sight_queues(farm: Farm, changes: JobChanges) -> dict[str, Sighting]:
         for name in names[:1]:
             sightings[name].active += jobs
     for finished in farm.finished_jobs:
-        # Slurm gives a job that is cancelled while it waits a start at its end.
+        # A job that is cancelled while it waits may be given a start at its end.
         if finished.outcome != "cancelled" or finished.end_time != finished.job.start_time:
             for name in finished.job.queues[:1]:
                 sightings[name].finished.append(finished.job)
-    for name, job in _released(changes):
+    requeued = ((name, job) for job in lifecycle.requeued for name in job.queues)
+    for name, job in (*lifecycle.released, *requeued):
         if job.submit_time is not None:
             sightings[name].released_submit_times.add(job.submit_time)
     return sightings
@@ -65,19 +66,3 @@ def _idle_and_active(
         elif job.state in ("running", "suspended"):
             active[job.queues].append(job)
     return idle, active
-
-
-def _released(changes: JobChanges) -> Iterator[tuple[str, Job]]:
-    for old, new in changes.changed:
-        was_released = old.state == "held" and new.state != "held"
-        was_requeued = old.state in ("running", "suspended") and (
-            new.state == "idle" or new.start_time != old.start_time
-        )
-        if was_released or was_requeued:
-            yield from ((name, new) for name in new.queues)
-        elif old.queues != new.queues:
-            yield from ((name, new) for name in new.queues if name not in old.queues)
-    # These may have been released, run and finished since the last run.
-    for job in changes.removed:
-        if job.state == "held":
-            yield from ((name, job) for name in job.queues)

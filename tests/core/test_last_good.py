@@ -25,6 +25,7 @@ QUEUE = Queue(
 )
 FARM = sample_farm(
     queues=(QUEUE,),
+    requeue_renews_submit_time=False,
     jobs=(sample_job("1", queue="night", name="é\n", grid=GridIdentity("id", "/CN=Ann")),),
     problems=(Problem("a part is missing", "this one"),),
     account_users=(("physics", ("ann",)),),

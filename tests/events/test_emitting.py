@@ -15,6 +15,7 @@ from gisfarm.history.record import JobRecord
 from gisfarm.history.recording import record_ended_jobs
 from gisfarm.model import FinishedJob
 from gisfarm.model.changes import compare_jobs
+from gisfarm.model.lifecycle import lifecycle_of
 from tests.events.test_reading import PAIRS
 from tests.history.helpers import has, store, stored
 from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
@@ -51,8 +52,8 @@ class Site:
         snapshot = sample_snapshot(farm, collected_at=self.now)
         changes = compare_jobs(self.jobs, jobs)[1]
         self.jobs = self.jobs if killed else jobs
-        record_ended_jobs(load_settings(), snapshot, changes)
-        emit_events(load_settings(), snapshot, changes)
+        record_ended_jobs(load_settings(), snapshot, lifecycle_of(snapshot, changes))
+        emit_events(load_settings(), snapshot, lifecycle_of(snapshot, changes))
 
     def payloads(self):
         return [json.loads(line.split(" ", 1)[1]) for line in self.broker.recorded()]

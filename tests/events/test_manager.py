@@ -141,12 +141,13 @@ def test_any_order_with_duplicates_and_restarts_gives_the_same_records(data):
         has(job, start_time=START, end_time=START + 600, hardware_threads=threads)
 
 
-def test_a_requeued_job_has_one_record_and_a_reused_id_two():
+def test_each_run_of_a_requeued_job_and_of_a_reused_id_has_a_record():
     requeued = lifecycle(nodes=["n2"], start=START + 600, seconds=50)
     reused = lifecycle(start=START + DAY, ctime=START + DAY - 1)
     manager = Watched().feed(lifecycle() + requeued + reused + lifecycle())
     assert len(manager.stored) == 3
     assert [(job.start_time, job.hosts) for job in stored()] == [
+        (START, ("n1",)),
         (START + 600, ("n2",)),
         (START + DAY, ("n1",)),
     ]

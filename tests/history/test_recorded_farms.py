@@ -6,6 +6,7 @@ from gisfarm.config import load_settings
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.history.recording import record_ended_jobs
 from gisfarm.model.changes import JobChanges
+from gisfarm.model.lifecycle import lifecycle_of
 from gisfarm.providers.registry import load_provider
 from gisfarm.runner.replay import ReplayRunner
 from tests.history.helpers import RECORDINGS, SAMPLES, stored
@@ -28,7 +29,8 @@ def test_the_log_adds_no_second_record(name, provider, zone, log):
     runner = ReplayRunner(RECORDINGS / name)
     runner.now, runner.zone = AFTER_THE_RECORDINGS, zone
     farm = load_provider(provider)(runner, JobManagerSettings()).collect(1)
-    record_ended_jobs(load_settings(None), sample_snapshot(farm), JobChanges())
+    snapshot = sample_snapshot(farm)
+    record_ended_jobs(load_settings(None), snapshot, lifecycle_of(snapshot, JobChanges()))
     published = stored()
     assert "merged" in gisfarm("history", "import", log).stdout
     assert [(job.local_id, job.outcome, job.end_time) for job in stored()] == [

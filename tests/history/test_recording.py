@@ -13,6 +13,7 @@ from gisfarm.history.recording import record_ended_jobs
 from gisfarm.history.store import History, history_path, open_history
 from gisfarm.model import FinishedJob, GridIdentity, Problem
 from gisfarm.model.changes import JobChanges
+from gisfarm.model.lifecycle import lifecycle_of
 from tests.history.helpers import export, has, read_clean, store, stored
 from tests.support.command import gisfarm
 from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
@@ -26,7 +27,7 @@ REMOVED = JobChanges(removed=[RUNNING])
 def record(changes=REMOVED, finished=(), now=NOON, failure=None, **farm):
     farm = sample_farm(finished_jobs=tuple(finished), **farm)
     snapshot = replace(sample_snapshot(farm), collected_at=now, failure=failure)
-    record_ended_jobs(load_settings(None), snapshot, changes)
+    record_ended_jobs(load_settings(None), snapshot, lifecycle_of(snapshot, changes))
     return stored()
 
 
@@ -71,24 +72,37 @@ def test_a_failed_or_partial_collection_ends_no_job():
     assert record(finished=[DONE], sees_all_jobs=False) == []
 
 
-@pytest.mark.parametrize(
-    ("lrms_type", "now", "ended"),
-    [
-        ("slurm", {"submit_time": NOON, "user": "bob"}, 1),
-        ("slurm", {"submit_time": NOON}, 0),
-        ("pbs", {"submit_time": NOON}, 1),
-        ("pbs", {}, 0),
-    ],
-    ids=["reused", "requeued by Slurm", "reused by the same user", "requeued by PBS"],
-)
-def test_a_reused_id_ends_a_job_and_a_requeue_does_not(lrms_type, now, ended):
-    changes = JobChanges(changed=[(RUNNING, sample_job("5", **now))])
-    assert len(record(changes, lrms_type=lrms_type)) == ended
+def again(lrms_type, job):
+    """The job as its batch system lists it after a requeue at NOON - 40."""
+    return job._replace(submit_time=NOON - 40) if lrms_type == "slurm" else job
 
 
-def test_a_job_that_was_requeued_and_finished_between_runs_is_not_unknown():
-    again = DONE._replace(job=DONE.job._replace(submit_time=NOON - 550))
-    assert [job.outcome for job in record(finished=[again])] == ["completed"]
+@pytest.mark.parametrize("lrms_type", ["slurm", "pbs"])
+@pytest.mark.parametrize("seen_as", ["idle", "running", "finished"])
+def test_a_requeue_without_accounting_keeps_the_first_run(lrms_type, seen_as):
+    second = again(lrms_type, RUNNING._replace(start_time=NOON - 30, wall_seconds=20))
+    done = FinishedJob(second, "failed", NOON - 10, 3)
+    if seen_as != "finished":
+        listed = second if seen_as == "running" else again(lrms_type, sample_job("5"))
+        (first,) = record(JobChanges(changed=[(RUNNING, listed)]), lrms_type=lrms_type)
+        has(first, start_time=NOON - 500, outcome="unknown")
+    changes = REMOVED if seen_as == "finished" else JobChanges(removed=[listed])
+    record(changes, [done], lrms_type=lrms_type)
+    store(JobRecord("lab", "5", "accounting", second.submit_time, NOON - 29, NOON - 10))
+    first, last = sorted(stored(), key=lambda job: job.start_time)
+    has(first, start_time=NOON - 500, outcome="unknown", exit_code=None, core_seconds=800)
+    has(last, start_time=NOON - 29, outcome="failed", exit_code=3, core_seconds=40)
+
+
+def test_a_job_that_is_withdrawn_after_a_requeue_does_not_prolong_its_run():
+    waiting = sample_job("5")
+    record(JobChanges(changed=[(RUNNING, waiting)]), lrms_type="pbs")
+    withdrawn = FinishedJob(waiting, "cancelled", NOON + DAY)
+    jobs = record(JobChanges(removed=[waiting]), [withdrawn], NOON + DAY, lrms_type="pbs")
+    assert [(job.outcome, job.core_seconds) for job in jobs] == [
+        ("unknown", 800),
+        ("cancelled", None),
+    ]
 
 
 def test_an_earlier_run_does_not_explain_a_later_one():

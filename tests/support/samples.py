@@ -13,6 +13,7 @@ def sample_job(local_id="1", state="idle", queue="short", **fields):
 def sample_farm(**fields):
     defaults = {
         "lrms_type": "slurm",
+        "requeue_renews_submit_time": fields.get("lrms_type", "slurm") == "slurm",
         "lrms_version": "22.05.8",
         "cluster_name": "lab",
         "queues": (

@@ -9,7 +9,8 @@ from gisfarm.config import load_settings
 from gisfarm.history.record import JobRecord
 from gisfarm.history.store import open_history
 from gisfarm.model import FinishedJob, Node, Problem, Queue, Window
-from gisfarm.model.changes import JobChanges, compare_jobs
+from gisfarm.model.changes import compare_jobs
+from gisfarm.model.lifecycle import Lifecycle, lifecycle_of
 from gisfarm.waits import add_wait_estimates
 from gisfarm.waits.checkup import check_waits
 from gisfarm.waits.scoring import ESTIMATOR, forecasts
@@ -36,7 +37,7 @@ class Publisher:
         for _ in range(times):
             snapshot = sample_snapshot(farm, collected_at=now)
             (result,) = add_wait_estimates(
-                self.settings, snapshot, changes, learn=learn
+                self.settings, snapshot, lifecycle_of(snapshot, changes), learn=learn
             ).farm.queues
         if learn:
             self.jobs = farm.jobs
@@ -101,7 +102,9 @@ def test_a_queue_that_routes_waits_as_long_as_those_that_it_may_route_to():
     queues = (Queue("entry"), QUEUE, Queue("stopped", dispatches=False, node_names=("n1",)))
     farm = sample_farm(queues=queues, nodes=(FULL,), jobs=tuple(waiting(3, NOON - HOUR)))
     snapshot, (_, changes) = sample_snapshot(farm, collected_at=NOON), compare_jobs((), farm.jobs)
-    estimated = add_wait_estimates(load_settings(None), snapshot, changes, learn=False)
+    estimated = add_wait_estimates(
+        load_settings(None), snapshot, lifecycle_of(snapshot, changes), learn=False
+    )
     entry, short, _ = estimated.farm.queues
     assert entry.estimated_wait_seconds == short.estimated_wait_seconds == HOUR
     assert entry.worst_wait_seconds == short.worst_wait_seconds
@@ -165,7 +168,7 @@ def test_hidden_jobs_make_the_wait_unknown(publisher):
 
 def test_a_stale_snapshot_is_left_alone(publisher, state_dir):
     stale = sample_snapshot(failure=Problem("squeue failed"))
-    assert add_wait_estimates(publisher.settings, stale, JobChanges(), learn=True) is stale
+    assert add_wait_estimates(publisher.settings, stale, Lifecycle(), learn=True) is stale
     assert not state_dir.exists()
 
 

@@ -88,6 +88,7 @@ class SlurmProvider(Provider):
             finished_jobs=tuple(merge(job_list.finished(group_names), accounted)),
             problems=tuple(problems),
             sees_all_jobs=sees_all_jobs,
+            requeue_renews_submit_time=True,
             account_users=accounts.users_of_accounts(self.runner, cluster) if needs_users else (),
         )
 
