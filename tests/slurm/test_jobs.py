@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gisfarm.model import Job
-from gisfarm.providers.slurm.reasons import public_reason
+from gisfarm.providers.slurm.jobs import public_reason
 from tests.slurm.support import collect_text, job, text_provider
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import repeat, tee
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple, Optional
 from gisfarm.model import FinishedJob, Job, JobState
 from gisfarm.providers.slurm import commands, squeue_format
 from gisfarm.providers.slurm.finished import finished_in_squeue
-from gisfarm.providers.slurm.reasons import is_hold, public_reason
 from gisfarm.providers.slurm.values import (
     OUTCOMES,
     Memo,
@@ -39,6 +39,21 @@ _COLUMNS = (
     *("local_id", "state", "queues", "user", "group", "account", "name", "cpus", "submit_time"),
     *("start_time", "wall_seconds", "time_limit_seconds", "pending_reason", "hosts"),
 )
+_REASON_CODE = re.compile(r"[A-Z][A-Za-z]{2,60}")
+# A longer reason can name users, groups, accounts and reservations: only these words are kept.
+_REASON_PHRASES = (
+    "ReqNodeNotAvail, Reserved for maintenance",
+    "ReqNodeNotAvail, May be reserved for other job",
+    "ReqNodeNotAvail",
+    "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions",
+    "account not permitted to use this partition",
+    "QOS not permitted to use this partition",
+    "not in group permitted to use this partition",
+    "launch failed requeued held",
+    "env retrieval failed requeued held",
+    "job requeued in held state",
+)
+_WAITS_FOR_ITS_OWNER = re.compile(r"Held|held|Hold|^Dependency|^BeginTime|^ReservationDeleted")
 
 
 class _Kind(NamedTuple):
@@ -150,7 +165,7 @@ class _KindParser:
         state = None if is_gone else STATES.get(slurm_state, "unknown")
         reason = self._reasons[why] if state in ("idle", "held") else None
         return _Kind(
-            "held" if is_hold(reason) else state,
+            "held" if _is_hold(reason) else state,
             state in ("running", "suspended"),
             self._queue_lists[queues],
             self._texts[user],
@@ -160,3 +175,19 @@ class _KindParser:
             self._durations[limit],
             reason,
         )
+
+
+def public_reason(text: str) -> str | None:
+    if text in ("", "None", "(null)"):
+        return None
+    if _REASON_CODE.fullmatch(text):
+        return text
+    words = text.replace("_", " ")
+    if re.match(r"Reservation .* deleted", words):
+        return "ReservationDeleted"
+    return next((phrase for phrase in _REASON_PHRASES if phrase in words), "Other")
+
+
+def _is_hold(reason: str | None) -> bool:
+    """Whether a job with this public reason is on hold, or waits for a dependency or a date."""
+    return bool(reason and _WAITS_FOR_ITS_OWNER.search(reason))

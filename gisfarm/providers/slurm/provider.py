@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gisfarm.errors import CollectionError, Finding
 from gisfarm.model import Farm, FinishedJob, Problem
 from gisfarm.providers.base import Aliases, Provider
-from gisfarm.providers.slurm import accounts, commands, squeue_format
+from gisfarm.providers.slurm import accounting, commands, squeue_format
 from gisfarm.providers.slurm.cluster import Cluster, read_cluster, require_controller
 from gisfarm.providers.slurm.finished import merge, read_accounting
 from gisfarm.providers.slurm.jobs import JobList
@@ -62,13 +62,13 @@ class SlurmProvider(Provider):
         qos_limits = self._qos_limits(problems) if needs_qos else {}
         nodes = read_nodes(show_nodes)
         job_list = JobList(squeue, token, finished_since)
-        sees_all_jobs = accounts.sees_all_jobs(self.runner, cluster)
+        sees_all_jobs = accounting.sees_all_jobs(self.runner, cluster)
         if job_list.is_empty:
             if complaints := set(squeue.stderr.splitlines()) - set(_as_squeue(config.stderr)):
                 raise squeue.failure("listed no job, and complained", min(complaints))
             if sees_all_jobs and any(node.usable and node.free_cpus != node.cpus for node in nodes):
                 job_list = self._second_look(finished_since)
-        group_names = accounts.names_of_groups(self.runner, job_list.group_ids())
+        group_names = accounting.names_of_groups(self.runner, job_list.group_ids())
         queues = tuple(build_queues(partitions, nodes, qos_limits, cluster))
         by_account = any(rules.kind == "account" for queue in queues for rules in queue.access)
         needs_users = cluster.has_accounting and by_account
@@ -89,12 +89,12 @@ class SlurmProvider(Provider):
             problems=tuple(problems),
             sees_all_jobs=sees_all_jobs,
             requeue_renews_submit_time=True,
-            account_users=accounts.users_of_accounts(self.runner, cluster) if needs_users else (),
+            account_users=accounting.users_of_accounts(self.runner, cluster) if needs_users else (),
         )
 
     def checkup(self) -> Iterator[Finding]:
         cluster = read_cluster(self._start(commands.CONFIG))
-        if accounts.sees_all_jobs(self.runner, cluster):
+        if accounting.sees_all_jobs(self.runner, cluster):
             yield Finding("ok", "Slurm shows this user all jobs")
         else:
             yield Finding("critical", _JOBS_ARE_HIDDEN, _BECOME_OPERATOR)
@@ -109,7 +109,7 @@ class SlurmProvider(Provider):
             )
 
     def anonymize(self, argv: tuple[str, ...], output: str, aliases: Aliases) -> str:
-        from gisfarm.providers.slurm.anonymizing import Anonymizer
+        from gisfarm.providers.slurm.anonymize import Anonymizer
 
         return Anonymizer(aliases, self.runner).rewrite(argv, output)
 

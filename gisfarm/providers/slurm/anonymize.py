@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 
 from gisfarm.providers.base import Aliases
-from gisfarm.providers.slurm import accounts, commands, squeue_format
+from gisfarm.providers.slurm import accounting, commands, squeue_format
 from gisfarm.providers.slurm.cluster import parse_config
+from gisfarm.providers.slurm.jobs import public_reason
 from gisfarm.providers.slurm.nodes import NO_NODES, node_pairs
 from gisfarm.providers.slurm.partitions import NO_PARTITIONS, partition_pairs
-from gisfarm.providers.slurm.reasons import public_reason
 from gisfarm.providers.slurm.values import parse_hosts, parse_names, parse_resources, parse_text
 from gisfarm.runner import Runner
 
@@ -68,7 +68,7 @@ class Anonymizer:
         rows = [self._squeue_row(record) for record in records]
         # Groups go by name, so that they still agree with the partitions' lists.
         group_ids = sorted({row["GroupID"] for row in rows if row.get("GroupID", "").isdecimal()})
-        group_names = accounts.names_of_groups(self._runner, group_ids)
+        group_names = accounting.names_of_groups(self._runner, group_ids)
         for row in rows:
             if not row:
                 yield _UNREADABLE + terminator
