@@ -7,12 +7,19 @@ import textwrap
 
 import gisfarm
 from docs.generate import parsers_below
+from gisfarm.attributes import KINDS
 from gisfarm.cli import build_parser
 from gisfarm.config.reference import describe
-from gisfarm.schemas.farm_schema import OBJECT_CLASSES, OID
+from gisfarm.schemas.farm_schema import OID
 from gisfarm.web.metrics import METRICS
 
-_SYNTAXES = {"opaque": "text", "time": "GeneralizedTime", "boolean": "TRUE or FALSE"}
+_SYNTAXES = {
+    "seconds": "integer",
+    "megabytes": "integer",
+    "opaque": "text",
+    "time": "GeneralizedTime",
+    "boolean": "TRUE or FALSE",
+}
 _READERS = {"public": "", "personal": "readers only", "testable": "readers; others by equality"}
 
 
@@ -60,18 +67,19 @@ def settings():
 
 def attributes():
     yield f"OIDs are below ``{OID}``.\n\n"
-    for kind in OBJECT_CLASSES:
+    for kind in KINDS:
         rows = [
             (
                 f"``{one.name}``",
                 _SYNTAXES.get(one.syntax, one.syntax) + (", many" if one.multiple else ""),
                 prose(one.meaning),
+                "" if one.is_bulky else f"``{one.key}``",
                 _READERS[one.privacy],
             )
-            for one in (kind.naming, *kind.optional)
+            for one in kind.attributes
         ]
         yield f"{heading(kind.name, '-')}{prose(kind.meaning)}.\n\n"
-        yield table(("Attribute", "Syntax", "Meaning", "Shown to"), rows)
+        yield table(("Attribute", "Syntax", "Meaning", "JSON key", "Shown to"), rows)
 
 
 def metrics():

@@ -9,25 +9,16 @@ from typing import TYPE_CHECKING, get_args
 from rich.cells import cell_len
 from rich.text import Text
 
+from gisfarm.attributes import QUEUE
 from gisfarm.cli import _listing
 from gisfarm.cli._listing import UNKNOWN, duration, number, shown
 from gisfarm.config.loading import load_settings
+from gisfarm.directory.records import rows_of
 from gisfarm.errors import EXIT_OK
 from gisfarm.model import QueueStatus
 
 if TYPE_CHECKING:
     from gisfarm.directory.reader import PublishedJobManager, PublishedQueue
-
-_OWN_FIELDS = (
-    *("contact", "total_cpus", "free_cpus", "total_gpus", "free_gpus"),
-    *("total_jobs", "running_jobs", "idle_jobs", "held_jobs", "suspended_jobs"),
-    *("max_running_jobs", "max_total_jobs", "max_wall_seconds", "max_cpu_seconds", "max_memory_mb"),
-    *("priority", "estimated_wait_seconds", "worst_wait_seconds", "authorized_vos"),
-)
-FIELDS = (
-    *("site", "jobmanager", "queue", "status", *_OWN_FIELDS),
-    *("restricted", "health", "collected_at", "valid_until"),
-)
 
 _STYLES = {"production": "green", "ok": "green", "closed": "red", "unknown": "red", "stale": "red"}
 _BAR = "LOAD"
@@ -58,9 +49,9 @@ def run(args: argparse.Namespace) -> int:
     if args.json or args.csv:
         _listing.warn_of_health(jobmanagers)
     if args.json:
-        _listing.print_json(map(_row, queues))
+        _listing.print_json(rows_of(QUEUE, queues, _listing.instant))
     elif args.csv:
-        _listing.print_csv(FIELDS, map(_row, queues))
+        _listing.print_csv(list(QUEUE.columns), rows_of(QUEUE, queues, _listing.instant))
     elif args.queue or args.state:
         _print_tables(list({q.jobmanager[:2]: q.jobmanager for q in queues}.values()), queues)
     else:
@@ -71,20 +62,6 @@ def run(args: argparse.Namespace) -> int:
         _listing.warn("no queue passes these filters")
     _listing.warn_of_unknown_queues(args.queue, everything)
     return EXIT_OK
-
-
-def _row(queue: PublishedQueue) -> _listing.Row:
-    return {
-        "site": queue.site,
-        "jobmanager": queue.jobmanager.id,
-        "queue": queue.name,
-        "status": queue.status,
-        **{field: getattr(queue, field) for field in _OWN_FIELDS},
-        "restricted": queue.is_restricted,
-        "health": queue.jobmanager.health,
-        "collected_at": _listing.instant(queue.jobmanager.collected_at),
-        "valid_until": _listing.instant(queue.valid_until),
-    }
 
 
 def _print_tables(jobmanagers: list[PublishedJobManager], queues: list[PublishedQueue]) -> None:

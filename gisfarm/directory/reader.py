@@ -5,8 +5,10 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import NamedTuple, Optional, TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple, Optional, TypeVar
 
+from gisfarm.attributes import JOB, JOBMANAGER, QUEUE, Kind
 from gisfarm.config.settings import Settings
 from gisfarm.directory.client import Search, escape_filter_value, search
 from gisfarm.directory.names import GRID, site_dn
@@ -18,11 +20,11 @@ from gisfarm.directory.records import (
     jobmanager_of,
     place_of,
     queue_of,
+    records_of,
 )
 from gisfarm.directory.target import Target, reading_targets
 from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Entry
-from gisfarm.schemas.farm_schema import OBJECT_CLASSES
 
 __all__ = [
     "JobFilter",
@@ -32,15 +34,23 @@ __all__ = [
     "PublishedQueue",
     "Reader",
     "WithheldError",
+    "names_of",
 ]
 
 _Answer = TypeVar("_Answer")
 _SUBJECTS = "farmAuthorizedUser"
-_ATTRIBUTES = {
-    kind.name: [one.name for one in (kind.naming, *kind.optional) if one.name != _SUBJECTS]
-    for kind in OBJECT_CLASSES
-}
-_LISTED = frozenset([*_ATTRIBUTES["farmJobManager"], *_ATTRIBUTES["farmQueue"], "description"])
+
+
+def names_of(kind: Kind, *, bulky: bool = False, personal: bool = True) -> list[str]:
+    """The attributes to ask for."""
+    return [
+        one.name
+        for one in kind.attributes
+        if (bulky or not one.is_bulky) and (personal or one.privacy == "public")
+    ]
+
+
+_LISTED = frozenset([*names_of(JOBMANAGER), *names_of(QUEUE), "description"])
 
 
 class WithheldError(DirectoryError):
@@ -85,9 +95,19 @@ class Reader:
         return self._targets[0]
 
     def jobmanagers(self, site: str | None = None) -> list[PublishedJobManager]:
-        wanted = Search(_base(site), "(objectClass=farmJobManager)", _ATTRIBUTES["farmJobManager"])
+        wanted = Search(_base(site), "(objectClass=farmJobManager)", names_of(JOBMANAGER))
         entries = self._ask(lambda target: list(search(target, wanted)))
         return sorted((jobmanager_of(one, time.time()) for one in entries), key=lambda one: one[:2])
+
+    def records(self, kind: Kind, site: str | None = None) -> list[Any]:
+        """All entries of one of the `LISTED_KINDS`, by site, jobmanager and name."""
+        if kind is JOBMANAGER:
+            return self.jobmanagers(site)
+        wanted = Search(_base(site), f"(objectClass={kind.name})", names_of(kind))
+        entries = self._ask(lambda target: list(search(target, wanted)))
+        return sorted(
+            records_of(kind, entries), key=attrgetter("site", "jobmanager", kind.naming.key)
+        )
 
     def listing(
         self,
@@ -112,9 +132,7 @@ class Reader:
         with_descriptions: bool = False,
     ) -> list[PublishedJob]:
         """Jobs in the order that they were published in, which is steady enough for pages."""
-        attributes = [
-            one for one in _ATTRIBUTES["farmJob"] if with_descriptions or one != "farmJDL"
-        ]
+        attributes = names_of(JOB, bulky=with_descriptions)
         most = None if limit is None else offset + limit
 
         def read(target: Target) -> list[PublishedJob]:

@@ -1,4 +1,7 @@
-"""Jobmanagers, queues and jobs as read back from a directory.
+"""Entries as read back from a directory: as records for programs, and as rows for JSON and CSV.
+
+A record has a field for each attribute of its kind. The classes here declare the first fields, and
+those that code uses by name; the table of attributes adds the others.
 
 Instants are seconds since the epoch. `None` means unknown, withheld or, for a limit, that there is
 none. Where an entry is comes from its DN, which a site cannot forge in an index.
@@ -9,26 +12,52 @@ from __future__ import annotations
 import calendar
 import functools
 import re
-from typing import NamedTuple, Optional
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple, Optional
 
+from gisfarm.attributes import JOB, JOBMANAGER, NUMBERS, QUEUE, Attribute, Kind
 from gisfarm.ldif import Attributes, Entry, parse_dn
 
 _TIME = re.compile(r"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?(?:[.,]\d+)?(?:Z|([+-]\d\d)(\d\d)?)")
 _PARENT = re.compile(r"(?:[^,\\]|\\.)*,(.*)", re.DOTALL)
-_NONE = (None,)
-_COUNTS = {
-    "total_cpus": "farmTotalCPUs",
-    "free_cpus": "farmFreeCPUs",
-    "total_gpus": "farmTotalGPUs",
-    "free_gpus": "farmFreeGPUs",
-    "total_jobs": "farmTotalJobs",
-    "running_jobs": "farmRunningJobs",
-    "idle_jobs": "farmIdleJobs",
-    "held_jobs": "farmHeldJobs",
-    "suspended_jobs": "farmSuspendedJobs",
+# Where a record keeps a column that is not in the field named by its key.
+_PATHS = {
+    "jobmanager": {"jobmanager": "id"},
+    "queue": {
+        "jobmanager": "jobmanager.id",
+        "queue": "name",
+        "restricted": "is_restricted",
+        "health": "jobmanager.health",
+        "collected_at": "jobmanager.collected_at",
+    },
+    "job": {"jobmanager": "jobmanager_id", "id": "local_id"},
 }
 
+Row = dict[str, Any]
 
+
+def _path(kind: Kind, key: str) -> str:
+    return _PATHS.get(kind.noun, {}).get(key, key)
+
+
+def _record_type(kind: Kind, declared: type = tuple) -> Any:
+    properties = {name: one for name, one in vars(declared).items() if isinstance(one, property)}
+    needed = (_path(kind, key).partition(".")[0] for key in kind.columns)
+    fields = [*getattr(declared, "_fields", ()), *(one for one in needed if one not in properties)]
+    name = kind.name.replace("farm", "Published")
+    record = namedtuple(name, dict.fromkeys(fields), module=__name__)  # type: ignore[misc]
+    for name, one in properties.items():
+        setattr(record, name, one)
+    return record
+
+
+def _completed(kind: Kind) -> Callable[[type], Any]:
+    return functools.partial(_record_type, kind)
+
+
+@_completed(JOBMANAGER)
 class PublishedJobManager(NamedTuple):
     site: str
     id: str
@@ -51,8 +80,10 @@ class PublishedJobManager(NamedTuple):
     held_jobs: Optional[int]
     suspended_jobs: Optional[int]
     attributes: Attributes
+    used_cpus: Optional[int]
 
 
+@_completed(QUEUE)
 class PublishedQueue(NamedTuple):
     site: str
     jobmanager: PublishedJobManager
@@ -86,8 +117,23 @@ class PublishedQueue(NamedTuple):
     lists_subject: Optional[bool]
     # As published, by their LDAP names.
     attributes: Attributes
+    used_cpus: Optional[int]
+    status_info: Optional[str]
+    node_memory_mb: Optional[int]
+    node_groups: tuple[str, ...]
+    run_windows: tuple[str, ...]
+    subject_count: Optional[int]
+    max_job_cpus: Optional[int]
+    max_job_gpus: Optional[int]
+    max_job_nodes: Optional[int]
+    max_cpus_per_node: Optional[int]
+    min_job_cpus: Optional[int]
+    min_job_gpus: Optional[int]
+    min_wall_seconds: Optional[int]
+    min_memory_mb: Optional[int]
 
 
+@_completed(JOB)
 class PublishedJob(NamedTuple):
     site: str
     jobmanager_id: str
@@ -106,6 +152,10 @@ class PublishedJob(NamedTuple):
     grid_job_id: Optional[str]
     grid_user: Optional[str]
     description: Optional[str]
+
+    @property
+    def queue(self) -> str:
+        return self.queues[0]
 
 
 class Place(NamedTuple):
@@ -140,97 +190,111 @@ def parse_time(text: str | None) -> int | None:
         return None
 
 
+def _number(texts: Sequence[str]) -> int | None:
+    """LDAP's integers have no bound; one that no real count reaches is taken as unknown."""
+    try:
+        return int(texts[0]) if len(texts[0]) < 19 else None
+    except ValueError:
+        return None
+
+
+def _parser(attribute: Attribute) -> Callable[[Sequence[str]], object]:
+    if attribute.multiple:
+        return tuple
+    if attribute.syntax == "time":
+        return lambda texts: parse_time(texts[0])
+    if attribute.syntax == "boolean":
+        return lambda texts: texts[0] == "TRUE"
+    return _number if attribute.syntax in NUMBERS else itemgetter(0)
+
+
+def _field_reader(kind: Kind, fields: Sequence[str]) -> Callable[[Entry], Row]:
+    """A function that gives these fields of an entry, in order."""
+    own = {_path(kind, one.key): one for one in kind.attributes}
+    parsers = {own[field].name: (field, _parser(own[field])) for field in fields if field in own}
+    absent = {field: () if field in own and own[field].multiple else None for field in fields}
+
+    def read(entry: Entry) -> Row:
+        values: Row = absent.copy()
+        for name, texts in entry.attributes.items():
+            if name in parsers:
+                field, parse = parsers[name]
+                values[field] = parse(texts)
+        return values
+
+    return read
+
+
+_jobmanager_fields = _field_reader(JOBMANAGER, PublishedJobManager._fields)
+_queue_fields = _field_reader(QUEUE, PublishedQueue._fields)
+_job_fields = _field_reader(JOB, PublishedJob._fields)
+
+
 def jobmanager_of(entry: Entry, now: float) -> PublishedJobManager:
-    found, place = entry.attributes, place_of(entry.dn)
-    valid_until = parse_time(_text(found, "farmValidUntil"))
-    is_valid = valid_until is not None and now <= valid_until
-    return PublishedJobManager(
-        place.site,
-        place.jobmanager_id,
-        _text(found, "farmLRMSType"),
-        _text(found, "farmLRMSVersion"),
-        _text(found, "farmClusterName"),
-        _text(found, "farmContactString"),
-        (_text(found, "farmHealth") if is_valid else None) or "stale",
-        tuple(found.get("farmHealthInfo", ())),
-        parse_time(_text(found, "farmCollectedAt")),
-        valid_until,
-        **_counts(found),
-        attributes=found,
-    )
+    values, place = _jobmanager_fields(entry), place_of(entry.dn)
+    values.update(site=place.site, id=place.jobmanager_id, attributes=entry.attributes)
+    if not values["health"] or now > (values["valid_until"] or 0):
+        values["health"] = "stale"
+    return PublishedJobManager(**values)
 
 
 def queue_of(
     entry: Entry, jobmanager: PublishedJobManager, now: float, lists_subject: bool | None
 ) -> PublishedQueue:
-    found, place = entry.attributes, place_of(entry.dn)
-    valid_until = parse_time(_text(found, "farmValidUntil")) or jobmanager.valid_until
-    is_valid = valid_until is not None and now <= valid_until
-    vos = tuple(found.get("farmAuthorizedVO", ()))
-    return PublishedQueue(
-        place.site,
-        jobmanager,
-        place.queue,
-        _text(found, "farmContactString") or jobmanager.contact,
-        (_text(found, "farmQueueStatus") if is_valid else None) or "unknown",
-        valid_until,
-        **_counts(found),
-        max_running_jobs=_number(found, "farmMaxRunningJobs"),
-        max_total_jobs=_number(found, "farmMaxTotalJobs"),
-        max_wall_seconds=_number(found, "farmMaxWallClockTime"),
-        max_cpu_seconds=_number(found, "farmMaxCPUTime"),
-        max_memory_mb=_number(found, "farmMaxMemoryMB"),
-        priority=_number(found, "farmPriority"),
-        estimated_wait_seconds=_number(found, "farmEstimatedWait"),
-        worst_wait_seconds=_number(found, "farmWorstWait"),
-        is_restricted=_text(found, "farmRestricted") == "TRUE"
-        or bool(vos)
+    values, place = _queue_fields(entry), place_of(entry.dn)
+    values.update(
+        site=place.site,
+        jobmanager=jobmanager,
+        name=place.queue,
+        contact=values["contact"] or jobmanager.contact,
+        status=values["status"] or "unknown",
+        valid_until=values["valid_until"] or jobmanager.valid_until,
+        is_restricted=bool(values["is_restricted"] or values["authorized_vos"])
         or lists_subject is not None,
-        authorized_vos=vos,
         lists_subject=lists_subject,
-        attributes=found,
+        attributes=entry.attributes,
     )
+    if now > (values["valid_until"] or 0):
+        values.update(status="unknown", status_info="its data has expired")
+    return PublishedQueue(**values)
 
 
 def job_of(entry: Entry) -> PublishedJob:
-    found = entry.attributes
+    values = _job_fields(entry)
     parent = _PARENT.match(entry.dn) if "\\" in entry.dn else None
     place = place_of(parent[1] if parent else entry.dn.partition(",")[2])
-    others = [queue for queue in found.get("farmJobQueue", ()) if queue != place.queue]
-    return PublishedJob(
-        place.site,
-        place.jobmanager_id,
-        _text(found, "farmLocalJobID") or "",
-        _text(found, "farmJobState") or "unknown",
-        (place.queue, *others),
-        _text(found, "farmLocalUser"),
-        _text(found, "farmJobName"),
-        _number(found, "farmCPUs"),
-        _text(found, "farmPendingReason"),
-        parse_time(_text(found, "farmSubmitTime")),
-        parse_time(_text(found, "farmStartTime")),
-        _number(found, "farmWallClockTime"),
-        tuple(found.get("farmExecHost", ())),
-        _text(found, "farmGridJobID"),
-        _text(found, "farmGridUser"),
-        _text(found, "farmJDL"),
-    )
+    values["site"], values["jobmanager_id"] = place[:2]
+    values["local_id"] = values["local_id"] or ""
+    values["state"] = values["state"] or "unknown"
+    if values["queues"] != place[2:]:
+        values["queues"] = (place.queue, *(one for one in values["queues"] if one != place.queue))
+    return PublishedJob._make(values.values())
 
 
-def _counts(found: Attributes) -> dict[str, int | None]:
-    return {field: _number(found, name) for field, name in _COUNTS.items()}
+def records_of(kind: Kind, entries: Iterable[Entry]) -> Iterator[Any]:
+    """Records of a kind that has no class here."""
+    record = _record_type(kind)
+    read = _field_reader(kind, record._fields)
+    for entry in entries:
+        site, jobmanager, _ = place_of(entry.dn)
+        yield record(**{**read(entry), "site": site, "jobmanager": jobmanager})
 
 
-def _text(found: Attributes, name: str) -> str | None:
-    return found.get(name, _NONE)[0]
-
-
-def _number(found: Attributes, name: str) -> int | None:
-    """LDAP's integers have no bound; one that no real count reaches is taken as unknown."""
-    if name not in found:
-        return None
-    text = found[name][0]
-    try:
-        return int(text) if len(text) < 19 else None
-    except ValueError:
-        return None
+def rows_of(
+    kind: Kind,
+    records: Iterable[object],
+    instant: Callable[[int | None], object],
+    *,
+    personal: bool = True,
+) -> Iterator[Row]:
+    """Each record by the keys of its kind, with the times in the form that `instant` gives."""
+    columns = kind.columns
+    values_of = attrgetter(*(_path(kind, key) for key in columns))
+    times = [key for key, one in columns.items() if one.syntax == "time"]
+    hidden = {key: None for key, one in columns.items() if one.privacy != "public" and not personal}
+    for record in records:
+        row = dict(zip(columns, values_of(record)))
+        for key in times:
+            row[key] = instant(row[key])
+        row.update(hidden)
+        yield row

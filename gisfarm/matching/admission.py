@@ -1,13 +1,32 @@
-"""Whether a queue admits a VO or a subject, as far as the directory lets a reader tell."""
+"""Whether a queue would take a job at all: from this user, and of this size."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, Optional
 
 from gisfarm.directory.reader import PublishedQueue
+from gisfarm.matching.request import Size
+from gisfarm.model import NodeGroup
 
 Authorization = Literal["open", "granted", "not checked"]
+
+# What is read of every queue, for the checks here.
+CHECKED = {
+    *("farmRestricted", "farmAuthorizedVO", "farmAuthorizedUserCount", "farmQueueStatusInfo"),
+    *("farmTotalCPUs", "farmTotalGPUs", "farmTotalJobs", "farmMaxTotalJobs", "farmMaxRunningJobs"),
+    *("farmMaxJobCPUs", "farmMaxJobGPUs", "farmMaxJobNodes", "farmMaxCPUsPerNode"),
+    *("farmMinJobCPUs", "farmMinJobGPUs", "farmMinWallClockTime", "farmMinMemoryMB"),
+    *("farmNodeGroup", "farmNodeMemoryMB"),
+}
+
+
+@dataclass(frozen=True)
+class Reason:
+    clause: str
+    # What the queue has instead.
+    found: str
 
 
 class Admission(NamedTuple):
@@ -30,7 +49,9 @@ class Gatekeeper:
             return Admission("open")
         if queue.lists_subject or (vo and vo.lower() in map(str.lower, vos)):
             return Admission("granted")
-        has_subjects = list(queue.attributes.get("farmAuthorizedUserCount", ())) != ["0"]
+        has_subjects = queue.subject_count != 0
+        if not vos and queue.subject_count is None and queue.lists_subject is None:
+            return Admission("not checked", "only some local accounts may submit")
         if not vos and not has_subjects:
             return Admission(None, "admits no VO and no subject")
         if not vo and not subject:
@@ -45,3 +66,72 @@ class Gatekeeper:
 
 def _home(queue: PublishedQueue) -> tuple[str, str]:
     return queue.site, queue.jobmanager.id
+
+
+def refusals(queue: PublishedQueue, size: Size) -> Iterator[Reason]:
+    """Why the queue would refuse the job or never start it, whatever its Requirements say."""
+    if queue.max_running_jobs == 0:
+        yield Reason("other.farmMaxRunningJobs > 0", "farmMaxRunningJobs is 0")
+    if queue.max_total_jobs is not None and (queue.total_jobs or 0) >= queue.max_total_jobs:
+        found = f"it is full: farmMaxTotalJobs is {queue.max_total_jobs}"
+        yield Reason("other.farmTotalJobs < other.farmMaxTotalJobs", found)
+    # Time and memory that a job does not state get the queue's defaults.
+    for name, least, asked in (
+        ("farmMinJobCPUs", queue.min_job_cpus, size.cpus or 1),
+        ("farmMinJobGPUs", queue.min_job_gpus, size.gpus),
+        ("farmMinWallClockTime", queue.min_wall_seconds, size.wall_seconds or None),
+        ("farmMinMemoryMB", queue.min_memory_mb, size.memory_mb or None),
+    ):
+        if least and asked is not None and asked < least:
+            yield Reason(f"other.{name} <= {asked}", f"{name} is {least}")
+    # What the queue's totals rule out is told by the request's own clauses.
+    if queue.total_cpus == 0 and not size.cpus:
+        yield Reason("other.farmTotalCPUs >= 1", "farmTotalCPUs is 0")
+    elif (
+        size.cpus <= (queue.total_cpus or 0)
+        and size.gpus <= (queue.total_gpus or 0)
+        and size.memory_mb <= (queue.node_memory_mb or size.memory_mb)
+    ):
+        yield from list(_limits_passed(queue, size)) or _lack_of_nodes(queue, size)
+
+
+def _limits_passed(queue: PublishedQueue, size: Size) -> Iterator[Reason]:
+    for name, most, asked in (
+        ("farmMaxJobCPUs", queue.max_job_cpus, size.cpus or 1),
+        ("farmMaxJobGPUs", queue.max_job_gpus, size.gpus),
+        ("farmMaxJobNodes", queue.max_job_nodes, size.nodes),
+        ("farmMaxCPUsPerNode", queue.max_cpus_per_node, size.cpus_per_node),
+    ):
+        if most is not None and asked > most:
+            yield Reason(f"other.{name} >= {asked}", f"{name} is {most}")
+
+
+def _lack_of_nodes(queue: PublishedQueue, size: Size) -> Iterator[Reason]:
+    """Each need may be met by some node, and yet no set of nodes meets them all."""
+    groups = list(filter(None, map(NodeGroup.parse, queue.node_groups)))
+    suitable = [
+        one._replace(cpus=min(one.cpus, queue.max_cpus_per_node or one.cpus))
+        for one in groups
+        if one.cpus >= size.cpus_per_node and (one.memory_mb or size.memory_mb) >= size.memory_mb
+    ]
+    most_nodes = size.nodes or queue.max_job_nodes
+    # A job that needs many CPUs takes the widest nodes, and one that needs GPUs those with most.
+    choices = (
+        _offered(sorted(suitable, key=order, reverse=True), most_nodes)
+        for order in (lambda one: (one.cpus, one.gpus), lambda one: (one.gpus, one.cpus))
+    )
+    if groups and not any(
+        nodes >= (size.nodes or 1) and cpus >= size.cpus and gpus >= size.gpus
+        for nodes, cpus, gpus in choices
+    ):
+        shown = "; ".join(map(str, groups[:5])) + "; ..." * (len(groups) > 5)
+        yield Reason(f"nodes for {size}", f"its usable nodes are {shown}")
+
+
+def _offered(groups: Sequence[NodeGroup], most_nodes: int | None) -> tuple[int, int, int]:
+    """The nodes, CPUs and GPUs that a job gets from the first nodes of these."""
+    nodes = cpus = gpus = 0
+    for group in groups:
+        taken = min(group.nodes, most_nodes - nodes) if most_nodes else group.nodes
+        nodes, cpus, gpus = nodes + taken, cpus + taken * group.cpus, gpus + taken * group.gpus
+    return nodes, cpus, gpus

@@ -8,22 +8,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gisfarm.attributes import JOBMANAGER, QUEUE
 from gisfarm.config import Settings, load_settings
 from gisfarm.directory.reader import PublishedQueue, Reader
-from gisfarm.matching.admission import Authorization, Gatekeeper
+from gisfarm.matching.admission import CHECKED, Authorization, Gatekeeper, Reason, refusals
 from gisfarm.matching.request import Needs, Request, read_request
 from gisfarm.matching.vocabulary import Offer
 
 # What every answer needs, whatever the job asks about.
 _ALWAYS_READ = {
     *("farmValidUntil", "farmContactString", "farmFreeCPUs", "farmEstimatedWait", "farmWorstWait"),
-    *("farmRestricted", "farmAuthorizedVO", "farmAuthorizedUserCount"),
+    *CHECKED,
 }
 # A queue that lacks one of its own counts must not be given its jobmanager's.
-_FROM_JOBMANAGER = (
-    *("farmHostName", "farmJobManagerName", "farmLRMSType", "farmLRMSVersion", "farmGRAMVersion"),
-    *("farmClusterName", "farmCollectedAt", "farmHealth", "farmHealthInfo", "farmContactString"),
-)
+_FROM_JOBMANAGER = [
+    *(one.name for one in JOBMANAGER.optional if one not in QUEUE.optional),
+    "farmContactString",
+]
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,6 @@ class Match:
     estimated_wait_seconds: int | None
     worst_wait_seconds: int | None
     authorization: Authorization
-
-
-@dataclass(frozen=True)
-class Reason:
-    clause: str
-    # What the queue has instead.
-    found: str
 
 
 @dataclass(frozen=True)
@@ -96,6 +90,7 @@ def _sorted_out(queues: list[PublishedQueue], request: Request, notes: list[str]
     matches, rejections = [], []
     unchecked: Counter[tuple[str, str]] = Counter()
     asks_memory = "farmMaxMemoryMB" in request.sources
+    asks_nodes = request.size.nodes or request.size.cpus_per_node
     for queue in queues:
         offer, admission = _offer(queue), gatekeeper.admission(queue)
         place = (queue.site, queue.jobmanager.id, queue.name, queue.contact)
@@ -111,6 +106,8 @@ def _sorted_out(queues: list[PublishedQueue], request: Request, notes: list[str]
             unchecked["authorization", admission.reason] += 1
         if asks_memory and not {"farmMaxMemoryMB", "farmNodeMemoryMB"} & offer.keys():
             unchecked["memory", "they publish neither a limit nor the size of their nodes"] += 1
+        if asks_nodes and not queue.node_groups:
+            unchecked["the size of the nodes", "they do not publish it"] += 1
 
     matches.sort(key=lambda one: (one.rank is None, -(one.rank or 0), -(one.free_cpus or 0)))
     for (what, reason), count in unchecked.items():
@@ -138,4 +135,7 @@ def _reasons(queue: PublishedQueue, offer: Offer, request: Request, now: float) 
         yield Reason("validity", f"stale: farmValidUntil passed at {moment}")
     for clause in request.clauses:
         if found := clause.failure(offer):
+            if queue.status_info and "farmQueueStatus" in clause.sources:
+                found += f" ({queue.status_info})"
             yield Reason(clause.text, found)
+    yield from refusals(queue, request.size)

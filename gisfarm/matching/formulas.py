@@ -41,7 +41,7 @@ class Formula:
         if sum(token.key in OPERATORS for token in tokens) > _MAX_OPERATORS:
             message = f"an expression has more than {_MAX_OPERATORS} operators"
             raise LineError(tokens[0].line, message, "test a long list with Member(value, {...})")
-        self.text = as_written(tokens)
+        self.tokens, self.text = tokens, as_written(tokens)
         # By the name of the variable that stands for them, as one value or as a list.
         self._singles: dict[str, Term] = {}
         self._lists: dict[str, Term] = {}
@@ -136,6 +136,8 @@ class Formula:
 
 
 def _plain(token: Token) -> str:
+    if token.kind == "undefined":
+        return "undefined"
     if token.kind == "number":
         # classad2 reads an integer that is too large as 0, and refuses `1.`.
         is_integer = token.text.isdigit() and len(token.text) <= _LARGEST_INTEGER_DIGITS

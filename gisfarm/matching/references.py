@@ -5,12 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from gisfarm.matching.syntax import KEYWORDS, MAX_NESTING, Assignment, depths
-from gisfarm.matching.tokens import LineError, Token
+from gisfarm.matching.tokens import LineError, Token, as_written
 from gisfarm.matching.vocabulary import TERMS, suggestion
 
 MAX_TOKENS = 10_000
 _QUEUE_SCOPES = ("other", "target")
 _JOB_SCOPES = ("self", "my")
+_TESTS_FOR_ABSENCE = {
+    *("=?=", "=!=", "is", "isnt", "?:", "isundefined"),
+    *("isstring", "isinteger", "isreal", "isboolean", "islist"),
+}
+# Attributes that JDL defines and that requirements speak of, though a job need not set them.
+_OPTIONAL = """
+    cpunumber nodenumber hostnumber smpgranularity wholenodes gpunumber gpumodel jobtype type
+    shortdeadlinejob enablewmsfeedback virtualorganisation certificatesubject voms_fqan
+"""
 _STORAGE_FUNCTIONS = ("anymatch", "allmatch", "whichmatch")
 
 
@@ -29,6 +38,8 @@ def resolved(name: str, job: Mapping[str, Assignment]) -> list[Token]:
 
 def _expanded(job: Mapping[str, Assignment], path: tuple[str, ...]) -> Iterator[Token]:
     tokens, at = job[path[-1]][1], 0
+    # Elsewhere, an unknown name is far more often a slip, or a string without its quotes.
+    expects_absence = any(token.key in _TESTS_FOR_ABSENCE for token in tokens)
     while at < len(tokens):
         token = tokens[at]
         after = tokens[at + 1].text if at + 1 < len(tokens) else ""
@@ -38,7 +49,13 @@ def _expanded(job: Mapping[str, Assignment], path: tuple[str, ...]) -> Iterator[
         if token.text == "." or after == "=":
             raise LineError(token.line, "a record cannot be used in matching")
         if after == "." and token.key in _QUEUE_SCOPES:
-            yield from tokens[at : at + (step := 3)]
+            step = 3
+            if expects_absence and tokens[at + 2].key not in TERMS:
+                yield _undefined(tokens, at, step)
+            else:
+                yield from tokens[at : at + step]
+        elif after == "." and token.key in _JOB_SCOPES and tokens[at + 2].key not in job:
+            yield _undefined(tokens, at, step := 3)
         elif after == "." and token.key in _JOB_SCOPES:
             yield from _own(tokens[at + 2]._replace(after_blank=token.after_blank), job, path)
             step = 3
@@ -50,9 +67,22 @@ def _expanded(job: Mapping[str, Assignment], path: tuple[str, ...]) -> Iterator[
         elif token.key in TERMS and token.key not in job:
             yield token._replace(text="other")
             yield from (Token("symbol", ".", token.line), token._replace(after_blank=False))
+        elif token.key not in job and (expects_absence or token.key in _OPTIONAL.split()):
+            yield _undefined(tokens, at, step)
         else:
             yield from _own(token, job, path)
         at += step
+
+
+def _undefined(tokens: Sequence[Token], at: int, size: int) -> Token:
+    """One token for a reference to nothing, with a note unless it is itself tested for absence."""
+    text, name = as_written(tokens[at : at + size]), tokens[at + size - 1]
+    before, after = [one.key for one in tokens[max(0, at - 2) : at]], tokens[at + size :][:1]
+    tested = [*(before[:1] if before[1:] == ["("] else before[-1:]), *(one.key for one in after)]
+    note = ""
+    if _TESTS_FOR_ABSENCE.isdisjoint(tested) and name.key not in _OPTIONAL.split():
+        note = f"{text[:100]} on line {name.line} is set nowhere, so it is undefined"
+    return tokens[at]._replace(kind="undefined", text=text, absent=note)
 
 
 def _own(name: Token, job: Mapping[str, Assignment], path: tuple[str, ...]) -> Iterator[Token]:

@@ -18,6 +18,8 @@ MAX_JDL_BYTES = 256 * 1024
 DEFAULT_REQUIREMENT = 'other.GlueCEStateStatus == "Production"'
 DEFAULT_RANK = "-other.GlueCEStateEstimatedResponseTime"
 
+# Requirements that test the status may let a job wait in a queue, but not make it accept one.
+_ACCEPTS_JOBS = 'Member(other.GlueCEStateStatus, {"Production", "Queueing"})'
 _STATUS_NAMES = {"GlueCEStateStatus", "farmQueueStatus"}
 _CPU_NAMES = ("CpuNumber", "NodeNumber")
 _HOST_NAMES = ("HostNumber",)
@@ -44,8 +46,26 @@ class Needs(NamedTuple):
     subject: Optional[str] = None
 
 
+class Size(NamedTuple):
+    """What a job needs, by its JDL and its flags together. 0 is what it does not state."""
+
+    cpus: int
+    gpus: int
+    nodes: int
+    cpus_per_node: int
+    # On each of its nodes.
+    memory_mb: int
+    wall_seconds: int
+
+    def __str__(self) -> str:
+        words = ("CPUs", "GPUs", "nodes", "CPUs on each node", "MB on each node")
+        stated = [f"{count} {word}" for count, word in zip(self, words) if count]
+        return ", ".join(stated) or "1 CPU"
+
+
 @dataclass(frozen=True)
 class Request:
+    size: Size
     clauses: list[Formula]
     rank: Formula
     vo: str | None
@@ -79,13 +99,14 @@ def _request(assignments: list[Assignment], needs: Needs) -> Request:
     clauses: list[Formula] = []
     if "requirements" in job:
         clauses += map(Formula, split_clauses(resolved("requirements", job)))
-    if not any(term.name in _STATUS_NAMES for clause in clauses for term in clause.terms):
-        clauses.append(_formula(DEFAULT_REQUIREMENT))
+    tests_status = any(term.name in _STATUS_NAMES for clause in clauses for term in clause.terms)
+    clauses.append(_formula(_ACCEPTS_JOBS if tests_status else DEFAULT_REQUIREMENT))
+    size = _size(job, needs)
     least = {
-        "farmTotalCPUs": _cpus(job) if needs.cpus is None else needs.cpus,
-        "farmTotalGPUs": _count(job, _GPU_NAMES) if needs.gpus is None else needs.gpus,
-        "farmMaxWallClockTime": needs.walltime_seconds,
-        "GlueHostMainMemoryRAMSize": needs.memory_mb,
+        "farmTotalCPUs": size.cpus,
+        "farmTotalGPUs": size.gpus,
+        "farmMaxWallClockTime": size.wall_seconds,
+        "GlueHostMainMemoryRAMSize": size.memory_mb,
     }
     clauses += [_formula(f"other.{name} >= {value:d}") for name, value in least.items() if value]
     rank = Formula(resolved("rank", job)) if "rank" in job else _formula(DEFAULT_RANK)
@@ -93,7 +114,7 @@ def _request(assignments: list[Assignment], needs: Needs) -> Request:
     vo = (needs.vo or _string(job, _VO_NAMES)).strip().lstrip("/").partition("/")[0]
     subject = (needs.subject or _string(job, _SUBJECT_NAMES)).strip()
     notes = list(_notes(assignments, job, [*clauses, rank]))
-    return Request(clauses, rank, vo or None, subject or None, notes)
+    return Request(size, clauses, rank, vo or None, subject or None, notes)
 
 
 def _formula(text: str) -> Formula:
@@ -117,10 +138,12 @@ def _count(job: _Job, names: tuple[str, ...]) -> int | None:
     return None
 
 
-def _cpus(job: _Job) -> int:
-    hosts, per_host = _count(job, _HOST_NAMES), _count(job, _CPUS_PER_HOST_NAMES)
-    on_hosts = (hosts or 1) * (per_host or 1) if hosts or per_host else 0
-    return max(_count(job, _CPU_NAMES) or 0, on_hosts)
+def _size(job: _Job, needs: Needs) -> Size:
+    nodes, per_node = _count(job, _HOST_NAMES) or 0, _count(job, _CPUS_PER_HOST_NAMES) or 0
+    on_nodes = (nodes or 1) * (per_node or 1) if nodes or per_node else 0
+    cpus = max(_count(job, _CPU_NAMES) or 0, on_nodes) if needs.cpus is None else needs.cpus
+    gpus = _count(job, _GPU_NAMES) if needs.gpus is None else needs.gpus
+    return Size(cpus, gpus or 0, nodes, per_node, needs.memory_mb or 0, needs.walltime_seconds or 0)
 
 
 def _string(job: _Job, names: tuple[str, ...]) -> str:
@@ -153,10 +176,10 @@ def _notes(assignments: list[Assignment], job: _Job, formulas: list[Formula]) ->
         last = job[name.key][0]
         if name is not last and name.key in map(str.lower, _READ_NAMES):
             yield f"{name.text} on line {name.line} is replaced by the one on line {last.line}"
-    if "smpgranularity" in job:
-        yield "SMPGranularity is checked against a queue's CPUs in all, not against one node's"
     if "nodes" in job:
         yield "the nodes of a collection or DAG are not matched; only its own attributes are"
+    absent = (token.absent for formula in formulas for token in formula.tokens if token.absent)
+    yield from dict.fromkeys(absent)
     for term in dict.fromkeys(term for formula in formulas for term in formula.terms):
         if not term.is_published:
             yield f"{term.name} is not among what is read of a queue, so it is always undefined"

@@ -26,11 +26,13 @@ class JdlError(InputError):
 
 
 class Token(NamedTuple):
-    # string, number, name, symbol, end or fault
+    # string, number, name, symbol, end or fault; or undefined, for a name that nothing defines
     kind: str
     text: str
     line: int
     after_blank: bool = False
+    # Of a name that nothing defines, where its author may not know that: what to tell them.
+    absent: str = ""
 
     @property
     def key(self) -> str:

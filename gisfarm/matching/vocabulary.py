@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Union
 
+from gisfarm.attributes import JOBMANAGER, NUMBERS, QUEUE, SITE, Attribute
 from gisfarm.directory.records import parse_time
-from gisfarm.schemas.farm_schema import OBJECT_CLASSES, Attribute
 
 # Stands for an absent limit. It can still be multiplied by a million within 64 bits.
 UNLIMITED = 999_999_999_999
@@ -29,7 +29,7 @@ class Term(NamedTuple):
 
 
 def _parsed(attribute: Attribute, text: str) -> Value:
-    if attribute.syntax == "integer":
+    if attribute.syntax in NUMBERS:
         return max(-UNLIMITED, min(int(text), UNLIMITED))
     if attribute.syntax == "time":
         return parse_time(text) or 0
@@ -38,7 +38,9 @@ def _parsed(attribute: Attribute, text: str) -> Value:
 
 def _farm_term(attribute: Attribute) -> Term:
     absent: list[Value] = [UNLIMITED] if attribute.name.startswith("farmMax") else []
-    if attribute.syntax == "boolean":
+    if attribute.name.startswith("farmMin"):
+        absent = [0]
+    elif attribute.name == "farmRestricted":
         absent = [False]
 
     def values(offer: Offer) -> Sequence[Value]:
@@ -53,9 +55,8 @@ def _farm_term(attribute: Attribute) -> Term:
 
 FARM = {
     attribute.name: _farm_term(attribute)
-    for kind in OBJECT_CLASSES
-    if kind.name != "farmJob"
-    for attribute in (kind.naming, *kind.optional)
+    for kind in (SITE, JOBMANAGER, QUEUE)
+    for attribute in kind.attributes
 }
 
 
@@ -74,6 +75,11 @@ def _minutes(seconds: int) -> int:
 
 def _name_and_release(operating_system: str) -> list[str]:
     return [*re.split(r" +(?=\d)", operating_system, maxsplit=1), ""]
+
+
+def _port(contact: str) -> Value:
+    found = re.match(r"(?:\w+://)?[^/]*:([0-9]{1,5})(?:/|$)", contact)
+    return int(found[1]) if found else ""
 
 
 def _waiting_jobs(idle: list[int], held: list[int]) -> list[Value]:
@@ -96,6 +102,9 @@ _GLUE_SYNONYMS = {
     "farmRunningJobs": "GlueCEStateRunningJobs",
     "farmMaxRunningJobs": "GlueCEPolicyMaxRunningJobs",
     "farmMaxTotalJobs": "GlueCEPolicyMaxTotalJobs",
+    "farmMaxJobCPUs": "GlueCEPolicyMaxSlotsPerJob",
+    "farmInboundNetwork": "GlueHostNetworkAdapterInboundIP",
+    "farmOutboundNetwork": "GlueHostNetworkAdapterOutboundIP",
     "farmPriority": "GlueCEPolicyPriority",
     "farmScratchPath": "GlueSubClusterWNTmpDir",
     "farmCloseStorageElement": "GlueCESEBindGroupSEUniqueID",
@@ -113,7 +122,10 @@ _GLUE = {
     "GlueCEPolicyMaxCPUTime": _converted("farmMaxCPUTime", _minutes),
     "GlueCEPolicyMaxObtainableCPUTime": _converted("farmMaxCPUTime", _minutes),
     "GlueCEPolicyMaxWaitingJobs": _derived(lambda: [UNLIMITED]),
-    "GlueCEPolicyMaxSlotsPerJob": _derived(lambda: [UNLIMITED]),
+    "GlueHostArchitectureSMPSize": _derived(
+        lambda node, limit: node and [min(node + limit)], "farmNodeCPUs", "farmMaxCPUsPerNode"
+    ),
+    "GlueCEInfoGatekeeperPort": _converted("farmContactString", _port),
     "GlueHostMainMemoryRAMSize": _derived(
         lambda limit, node: sorted(limit + node)[:1], "farmMaxMemoryMB", "farmNodeMemoryMB"
     ),
@@ -133,12 +145,14 @@ _GLUE = {
 # Good GLUE 1.3 names that the farm schema has nothing for. They are undefined, not misspelt.
 _UNPUBLISHED = """
     GlueCECapability GlueCEHostingCluster GlueCEImplementationName GlueCEImplementationVersion
-    GlueCEInfoApplicationDir GlueCEInfoDataDir GlueCEInfoGatekeeperPort GlueCEPolicyPreemption
-    GlueClusterUniqueID GlueHostArchitectureSMPSize GlueHostBenchmarkSF00 GlueHostBenchmarkSI00
-    GlueHostMainMemoryVirtualSize GlueHostNetworkAdapterInboundIP GlueHostNetworkAdapterOutboundIP
+    GlueCEInfoApplicationDir GlueCEInfoDataDir GlueCEPolicyPreemption GlueClusterUniqueID
+    GlueHostBenchmarkSF00 GlueHostBenchmarkSI00 GlueHostMainMemoryVirtualSize
     GlueHostOperatingSystemVersion GlueHostProcessorClockSpeed GlueHostProcessorInstructionSet
     GlueHostProcessorModel GlueHostProcessorOtherDescription GlueHostProcessorVendor
     GlueHostProcessorVersion GlueSubClusterPhysicalCPUs GlueSubClusterTmpDir GlueSubClusterUniqueID
+    GlueCESEBindSEUniqueID GlueCESEBindCEAccesspoint GlueCESEBindMountInfo GlueClusterService
+    GlueClusterTmpDir GlueClusterWNTmpDir GlueInformationServiceURL GlueForeignKey GlueChunkKey
+    GlueSchemaVersionMajor GlueSchemaVersionMinor GlueVOViewLocalID
 """
 
 # By name in lower case.

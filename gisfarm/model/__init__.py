@@ -7,7 +7,7 @@ means unknown or, for a limit, that there is none.
 from gisfarm.model.farm import Farm, Node, Problem, Snapshot
 from gisfarm.model.jobs import JOB_STATES, FinishedJob, GridIdentity, Job, JobState, Outcome
 from gisfarm.model.queues import AccessList, Queue, QueueStatus
-from gisfarm.model.usage import Capacity, JobCounts
+from gisfarm.model.usage import Capacity, JobCounts, NodeGroup
 from gisfarm.model.windows import Window
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "JobCounts",
     "JobState",
     "Node",
+    "NodeGroup",
     "Outcome",
     "Problem",
     "Queue",

@@ -99,6 +99,11 @@ class Queue:
         return "; ".join(dict.fromkeys([*known, reason]))
 
     @property
+    def admits_everyone(self) -> bool:
+        """Whether the batch system's own lists shut no local account out."""
+        return all(one.rules[:1] == ((True, "*"),) for one in self.access)
+
+    @property
     def subject_count(self) -> int:
         return len(self.authorized_subjects) + self.withheld_subjects
 

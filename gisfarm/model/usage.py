@@ -1,6 +1,30 @@
 """Sums over nodes and jobs."""
 
+from __future__ import annotations
+
+import re
 from typing import NamedTuple, Optional
+
+_GROUP = re.compile(r"(\d{1,9}) x (\d{1,9}) CPUs?(?:, (\d{1,15}) MB)?(?:, (\d{1,9}) GPUs?)?")
+
+
+class NodeGroup(NamedTuple):
+    """Usable nodes of one size. The figures are each node's; memory that is unknown is 0."""
+
+    nodes: int
+    cpus: int
+    memory_mb: int
+    gpus: int
+
+    def __str__(self) -> str:
+        text = f"{self.nodes} x {self.cpus} CPU{'s' * (self.cpus != 1)}"
+        text += f", {self.memory_mb} MB" if self.memory_mb else ""
+        return text + (f", {self.gpus} GPU{'s' * (self.gpus != 1)}" if self.gpus else "")
+
+    @classmethod
+    def parse(cls, text: str) -> NodeGroup | None:
+        found = _GROUP.match(text)
+        return cls(*map(int, found.groups("0"))) if found else None
 
 
 class Capacity(NamedTuple):

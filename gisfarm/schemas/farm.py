@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
+from gisfarm.attributes import FARM_PARTS
 from gisfarm.config import Settings
 from gisfarm.ldif import Entry
-from gisfarm.model import Job, Queue, Snapshot
+from gisfarm.model import Job, Node, NodeGroup, Queue, Snapshot
 from gisfarm.schemas.rendering import Renderer
 from gisfarm.schemas.tree import Tree
 
@@ -16,11 +19,16 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
         "farm/jobmanager.ldif.j2",
         parent=parents[-1].dn,
         jobmanager=snapshot,
+        glue=settings.glue,
         capacity=None if snapshot.collected_at is None else farm.capacity(),
         jobs=farm.job_counts(),
     )
 
+    groups: dict[tuple[str, ...], list[NodeGroup]] = {}
+
     def queue_entry(queue: Queue) -> Entry:
+        if queue.node_names not in groups:
+            groups[queue.node_names] = _groups_of(farm.nodes_of(queue))
         return renderer.entry(
             "farm/queue.ldif.j2",
             parent=root.dn,
@@ -28,13 +36,30 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
             queue=queue,
             capacity=farm.capacity(queue),
             jobs=farm.job_counts(queue),
+            node_groups=groups[queue.node_names],
         )
 
     queues = {queue.name: queue_entry(queue) for queue in farm.queues}
+    parts = [
+        renderer.entry(
+            f"farm/{kind.noun}.ldif.j2", parent=root.dn, jobmanager=snapshot, **{kind.noun: part}
+        )
+        for kind in FARM_PARTS
+        for part in getattr(farm, kind.plural)
+    ]
 
     def job_entry(job: Job) -> Entry:
         # A job of the last run is rendered to be deleted, and its queue may be gone too.
         queue = queues.get(job.queues[0]) or queue_entry(Queue(job.queues[0]))
         return renderer.entry("farm/job.ldif.j2", parent=queue.dn, job=job)
 
-    return Tree(tuple(parents), (root, *queues.values()), job_entry)
+    return Tree(tuple(parents), (root, *queues.values(), *parts), job_entry)
+
+
+def _groups_of(nodes: list[Node]) -> list[NodeGroup]:
+    """The largest first. There are none where the size of a usable node is unknown."""
+    usable = [node for node in nodes if node.usable]
+    if any(node.cpus is None for node in usable):
+        return []
+    sizes = Counter((node.cpus or 0, node.memory_mb or 0, node.gpus or 0) for node in usable)
+    return [NodeGroup(sizes[size], *size) for size in sorted(sizes, reverse=True)]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from gisfarm import __version__
 from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
-from gisfarm.model import Farm, Job, Problem, Snapshot
+from gisfarm.model import AccessList, Farm, Job, Problem, Snapshot
 from gisfarm.schemas.rendering import Renderer
 from gisfarm.schemas.tree import Tree
 
@@ -30,7 +30,13 @@ def tree_of(snapshot: Snapshot, schema: SchemaName, settings: Settings, renderer
 
 def _impersonal_farm(farm: Farm) -> Farm:
     queues = tuple(
-        replace(queue, access=(), authorized_subjects=(), withheld_subjects=queue.subject_count)
+        replace(
+            queue,
+            # That there is a list is public; who is on it is not.
+            access=() if queue.admits_everyone else (AccessList("user", ()),),
+            authorized_subjects=(),
+            withheld_subjects=queue.subject_count,
+        )
         for queue in farm.queues
     )
     return replace(

@@ -7,10 +7,10 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 
+from gisfarm.attributes import ATTRIBUTES
 from gisfarm.config.directory import ReaderSettings
 from gisfarm.errors import ConfigError
 from gisfarm.ldif import escape_dn_value
-from gisfarm.schemas.farm_schema import ATTRIBUTES
 from gisfarm.slapd.directives import Database, Directive, quoted
 from gisfarm.textfiles import read_secret
 

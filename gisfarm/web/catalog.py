@@ -13,12 +13,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from gisfarm.attributes import JOB
 from gisfarm.directory.client import Search, search
 from gisfarm.directory.names import GRID
-from gisfarm.directory.reader import PublishedJob, PublishedJobManager, Reader
+from gisfarm.directory.reader import PublishedJob, PublishedJobManager, Reader, names_of
 from gisfarm.directory.records import job_of
 from gisfarm.errors import GisfarmError
-from gisfarm.schemas.farm_schema import OBJECT_CLASSES
 
 _SMALL_FARM_JOBS = 3000
 _START_SECONDS = 15
@@ -55,13 +55,7 @@ class JobCatalog:
     def __init__(self, reader: Callable[[], Reader], with_personal_data: bool) -> None:
         self._reader = reader
         # What may not be shown is never fetched, so no search or filter can tell it either.
-        self._attributes = [
-            one.name
-            for kind in OBJECT_CLASSES
-            if kind.name == "farmJob"
-            for one in (kind.naming, *kind.optional)
-            if one.privacy == "public" or (with_personal_data and one.name != "farmJDL")
-        ]
+        self._attributes = names_of(JOB, personal=with_personal_data)
         self._latest: JobList | None = None
         self._reading = threading.Lock()
         self._busy_threads: set[int] = set()

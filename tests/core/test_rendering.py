@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gisfarm.attributes import ATTRIBUTES
 from gisfarm.config import Settings
 from gisfarm.errors import ConfigError
 from gisfarm.ldif import parse_dn
 from gisfarm.model import GridIdentity, Queue, Window
-from gisfarm.schemas.farm_schema import ATTRIBUTES
 from gisfarm.schemas.rendering import Renderer
 from gisfarm.schemas.trees import tree_of
 from tests.core.test_ldif import TEXT

@@ -132,7 +132,10 @@ def test_a_jobs_own_attributes_are_put_in_and_split():
 
 def test_only_a_job_that_speaks_of_the_status_may_have_another():
     own = 'other.farmQueueStatus != "closed"'
-    assert clauses(f"Requirements = {own}") == [own]
+    assert clauses(f"Requirements = {own}") == [
+        own,
+        'Member(other.GlueCEStateStatus, {"Production", "Queueing"})',
+    ]
     assert clauses("Requirements = true") == ["true", DEFAULT_REQUIREMENT]
 
 
