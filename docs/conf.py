@@ -16,6 +16,9 @@ project = "gisfarm"
 release = __version__
 nitpicky = True
 highlight_language = "none"
+# Its colours leave the output of commands readable.
+pygments_style = "xcode"
+smartquotes = False
 add_module_names = False
 toc_object_entries = False
 maximum_signature_line_length = 88
