@@ -24,8 +24,8 @@ import psutil
 
 from benchmarks.matching import JDL, entries_of
 from gisfarm.config.settings import Settings
-from gisfarm.directory.connection import Target, connect
-from gisfarm.directory.target import private_target
+from gisfarm.directory.connection import connect
+from gisfarm.directory.target import Target, private_target
 from gisfarm.slapd.server import start
 from tests.directory.farms import stamp
 from tests.support.command import wait_for

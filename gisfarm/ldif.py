@@ -82,42 +82,34 @@ def _format_attributes(attributes: Attributes) -> str:
 
 
 def parse_entries(lines: Iterable[str]) -> Iterator[Entry]:
-    """Read LDIF entries from lines, with or without their line ends. Raises ValueError."""
+    """`parse_ldif` for lines, with or without their line ends."""
+    return parse_ldif("\n".join(line.rstrip("\r\n") for line in lines))
+
+
+def parse_ldif(text: str) -> Iterator[Entry]:
+    """Read LDIF entries. Raises ValueError."""
     dn: str | None = None
     attributes: dict[str, list[str]] = {}
-    for line in _unfolded(lines):
+    for line in [*text.replace("\n ", "").split("\n"), ""]:
+        name, colon, value = line.partition(":")
         if not line:
             if dn is not None:
                 yield Entry(dn, attributes)
             dn, attributes = None, {}
-        elif line[0] != "#":
-            name, value = _parse_line(line)
-            if dn is not None:
-                attributes.setdefault(name, []).append(value)
-            elif name.lower() == "dn":
-                dn = value
-            elif name != "version":
-                raise ValueError(f"an entry starts with '{name[:40]}', not with 'dn'")
-
-
-def _parse_line(line: str) -> tuple[str, str]:
-    name, colon, value = line.partition(":")
-    if not colon:
-        raise ValueError(f"no colon in the line {line[:40]!r}")
-    if value.startswith(":"):
-        return name, base64.b64decode(value[1:]).decode(errors="replace")
-    return name, value.lstrip(" ")
-
-
-def _unfolded(lines: Iterable[str]) -> Iterator[str]:
-    """Logical lines, and a last blank one that ends the last entry."""
-    pending = ""
-    for line in lines:
-        line = line.rstrip("\r\n")
-        if line.startswith(" "):
-            pending += line[1:]
+            continue
+        if line[0] == "#":
+            continue
+        if not colon:
+            raise ValueError(f"no colon in the line {line[:40]!r}")
+        if value[:1] == ":":
+            value = base64.b64decode(value[1:]).decode(errors="replace")
         else:
-            yield pending
-            pending = line
-    yield pending
-    yield ""
+            value = value.lstrip(" ")
+        if name in attributes:
+            attributes[name].append(value)
+        elif dn is not None:
+            attributes[name] = [value]
+        elif name.lower() == "dn":
+            dn = value
+        elif name != "version":
+            raise ValueError(f"an entry starts with '{name[:40]}', not with 'dn'")

@@ -1,26 +1,21 @@
-"""Connects to a directory, with ldap3 or with OpenLDAP's own tools."""
+"""A connection by ldap3, and the certificates that it needs."""
 
 from __future__ import annotations
 
 import contextlib
+import ssl
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from pathlib import Path
 
-from gisfarm.directory.target import Target, reading_targets, refusal, unreachable, writing_target
-from gisfarm.directory.tools import find_tool, tool_invocation, tool_output
+import ldap3
+from ldap3 import Connection, Tls
+from ldap3.core.exceptions import LDAPException
 
-if TYPE_CHECKING:
-    from ldap3 import Connection
+from gisfarm.directory.target import Target, refusal, unreachable
+from gisfarm.errors import ConfigError
+from gisfarm.textfiles import read_text
 
-__all__ = [
-    "Target",
-    "connect",
-    "find_tool",
-    "reading_targets",
-    "tool_invocation",
-    "tool_output",
-    "writing_target",
-]
+_MAX_PEM_BYTES = 16 * 1024 * 1024
 
 
 @contextlib.contextmanager
@@ -29,8 +24,6 @@ def connect(target: Target) -> Iterator[Connection]:
 
     An operation that the server refuses does not raise: check `connection.result`.
     """
-    from ldap3.core.exceptions import LDAPException
-
     connection = _unopened(target)
     try:
         connection.open(read_server_info=False)
@@ -49,10 +42,6 @@ def connect(target: Target) -> Iterator[Connection]:
 
 
 def _unopened(target: Target) -> Connection:
-    import ldap3
-
-    from gisfarm.directory.tls import VerifyingTls
-
     server = ldap3.Server(
         target.url,
         get_info=ldap3.NONE,
@@ -75,3 +64,41 @@ def _unopened(target: Target) -> Connection:
         return_empty_attributes=False,
         receive_timeout=target.timeout_seconds,
     )
+
+
+class VerifyingTls(Tls):
+    """ldap3 checks host names by an outdated copy of Python's code; this leaves it to OpenSSL."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(validate=ssl.CERT_REQUIRED)
+        self._host = target.host
+        self._context = tls_context(target.ca_file, target.cert_file, target.key_file)
+
+    def wrap_socket(self, connection: Connection, do_handshake: bool = False) -> None:
+        connection.socket = self._context.wrap_socket(connection.socket, server_hostname=self._host)
+
+
+def tls_context(
+    ca_file: Path | None, cert_file: Path | None, key_file: Path | None
+) -> ssl.SSLContext:
+    """A client's context. Raises ConfigError if a file is not what it should be."""
+    for file in filter(None, (ca_file, cert_file, key_file)):
+        if "-----BEGIN" not in read_text(file, _MAX_PEM_BYTES, ConfigError):
+            raise ConfigError(f"{file}: not a PEM file")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if ca_file:
+            context.load_verify_locations(ca_file)
+        else:
+            context.load_default_certs()
+    except OSError:
+        raise ConfigError(f"{ca_file}: holds no certificate that can be read") from None
+    try:
+        if cert_file:
+            context.load_cert_chain(cert_file, key_file, password="")
+    except OSError:
+        raise ConfigError(
+            f"{cert_file} and {key_file or 'the key in it'}: not a certificate and its key",
+            remedy="give a matching pair in PEM, with no pass phrase on the key",
+        ) from None
+    return context

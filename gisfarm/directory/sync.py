@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Literal, NamedTuple, Optional
 
-from gisfarm.directory.client import Refusal, Search, Writer, search
+from gisfarm.directory.client import Refusal, Search, Writer
+from gisfarm.directory.differences import compare_with_directory, compare_with_ledger, deletions
 from gisfarm.directory.ledger import Digester, Digests, Ledger, Ledgers, Origin
-from gisfarm.directory.plan import Plan, deletions, plan_from_directory, plan_from_ledger
+from gisfarm.directory.subschema import Gaps, farm_gaps, read_subschema
 from gisfarm.errors import DirectoryError
-from gisfarm.ldif import Change, Entry
+from gisfarm.ldif import Attributes, Change, Entry
 from gisfarm.model import Job
 from gisfarm.model.changes import JobChanges
 from gisfarm.schemas.rendering import generalized_time
@@ -45,7 +46,35 @@ class RefusedError(DirectoryError):
 
 
 @dataclass
+class Plan:
+    """The changes to one subtree. They are worked out as they are drawn, so it serves once."""
+
+    # What to remember once they are made, but for the stamp.
+    ledger: Ledger
+    # The root entry and its parents, where they are absent.
+    foundation: Sequence[Change] = ()
+    below: Iterable[Change] = ()
+    # What changes in the root entry. It says that all is fresh and well, so it is written last.
+    root: Attributes = field(default_factory=dict)
+    # A write to the root that changes its stamp and nothing else. None: no stamp is relied on.
+    touch: Attributes | None = None
+    # How many changes there are, if that is known.
+    size: int | None = None
+    # For a plan made from a ledger: a refusal may only mean that someone has edited the directory.
+    on_refusal: Callable[[], Plan] | None = None
+    is_retirement: bool = False
+
+    def changes(self) -> Iterator[Change]:
+        yield from self.foundation
+        yield from self.below
+        if self.root:
+            yield Change("modify", self.ledger.root_dn, self.root)
+
+
+@dataclass
 class Synchronizer:
+    """Its `plan` methods only read. `apply` alone writes."""
+
     writer: Writer
     ledgers: Ledgers
     now: int
@@ -53,75 +82,111 @@ class Synchronizer:
     verify_every_seconds: int
     progress: Callable[[str, int, int | None], None]
 
-    def publish(self, tree: Tree, jobs: JobSet, origin: Origin) -> None:
-        digests = _digests(tree)
+    def plan(self, tree: Tree, jobs: JobSet, origin: Origin) -> Plan:
+        """Bring the subtree to `tree`, less what the server's schema cannot take."""
         stamp = self._stamp_of(tree.root.dn)
-        ledger = self._trusted_ledger(tree, jobs, origin, stamp)
-        if stamp is None:
-            self._create_root(tree)
-        # A refusal may only mean that someone has edited the directory, so look before giving up.
-        if ledger and not self._carry_out(
-            tree, plan_from_ledger(tree, digests, ledger.entries, jobs.changes), _size(jobs.changes)
-        ):
-            verified_at = ledger.verified_at
-        else:
-            verified_at = self.now
-            plan = plan_from_directory(tree, digests, jobs.jobs, self._read_back(tree, jobs, stamp))
-            if refusals := self._carry_out(tree, plan, None if stamp else len(jobs.jobs)):
-                raise RefusedError(self.writer.target.label, refusals)
-        self.ledgers.save(
-            Ledger(
-                origin=origin,
-                root_dn=tree.root.dn,
-                stamp=self._stamp_of(tree.root.dn) or "",
-                published_at=self.now,
-                verified_at=verified_at,
-                jobs_serial=jobs.serial,
-                job_recipe=tree.job_recipe,
-                entries=digests,
-            )
+        ledger = self._trusted_ledger(tree.root.dn, jobs, origin, stamp)
+        # A tree that had to be cut has another recipe. So only an old server is asked each time.
+        is_known_to_fit = ledger and ledger.job_recipe == tree.job_recipe
+        fitted = tree if is_known_to_fit else self._gaps(origin).cut_from(tree)
+        if not ledger or ledger.job_recipe != fitted.job_recipe:
+            return self._plan_from_directory(fitted, jobs, origin)
+        digests = _digests(fitted)
+        root, below = compare_with_ledger(fitted, digests, ledger.entries, jobs.changes)
+        return Plan(
+            self._ledger(fitted, jobs, origin, digests, ledger.verified_at),
+            below=below,
+            root=root,
+            touch=_touch(tree),
+            size=sum(map(len, jobs.changes)),
+            on_refusal=lambda: self._plan_from_directory(
+                self._gaps(origin).cut_from(tree), jobs, origin
+            ),
         )
 
-    def preview(self, tree: Tree, jobs: JobSet, origin: Origin) -> Iterator[Change]:
-        """The changes that `publish` would send."""
-        digests = _digests(tree)
-        stamp = self._stamp_of(tree.root.dn)
-        if ledger := self._trusted_ledger(tree, jobs, origin, stamp):
-            plan = plan_from_ledger(tree, digests, ledger.entries, jobs.changes)
-        else:
-            plan = plan_from_directory(tree, digests, jobs.jobs, self._read_back(tree, jobs, stamp))
-        if stamp is None:
-            yield from (Change("add", *entry) for entry in (*self._absent_parents(tree), tree.root))
-        yield from plan.below
-        if plan.root:
-            yield Change("modify", tree.root.dn, plan.root)
+    def plan_root(self, tree: Tree, origin: Origin, *, expire_queues: bool = False) -> Plan:
+        """Write the attributes that the tree's root has, and leave all else as it is.
 
-    def update_root(self, tree: Tree, origin: Origin) -> None:
-        """Write the attributes that the tree's root has, and leave all else as it is."""
-        if self._stamp_of(tree.root.dn) is None:
-            self._create_root(tree)
-        else:
-            self._require([Change("modify", *tree.root)])
+        `expire_queues` turns farm queues `unknown` by their own farmValidUntil.
+        """
+        tree = self._gaps(origin).cut_from(tree)
         # Never verified, so never trusted: this ledger only says that the subtree is ours.
-        stamp = self._stamp_of(tree.root.dn) or ""
-        self.ledgers.save(Ledger(origin, tree.root.dn, stamp, self.now, 0, None, "", {}))
+        ledger = Ledger(origin, tree.root.dn, "", self.now, 0, None, "", {})
+        if self._stamp_of(tree.root.dn) is None:
+            return Plan(ledger, self._foundation(tree))
+        expired = (
+            f"(&(objectClass=farmQueue)(farmValidUntil<={generalized_time(self.now)})"
+            "(!(farmQueueStatus=unknown)))"
+        )
+        queues = self._search(tree.root.dn, "one", where=expired) if expire_queues else ()
+        below = [Change("modify", one.dn, {"farmQueueStatus": ["unknown"]}) for one in queues]
+        return Plan(ledger, below=below, root=tree.root.attributes)
+
+    def plan_retirement(self, ledger: Ledger) -> Plan:
+        """Remove a subtree that is no longer published, unless another publisher has taken it."""
+        is_ours = self._stamp_of(ledger.root_dn) == ledger.stamp
+        dns = [entry.dn for entry in self._search(ledger.root_dn, "sub")] if is_ours else []
+        return Plan(ledger, below=deletions(dns), is_retirement=True)
+
+    def apply(self, plan: Plan) -> None:
+        self._lay(plan.foundation)
+        if refusals := self._carry_out(plan):
+            if not plan.on_refusal:
+                raise RefusedError(self.writer.target.label, refusals)
+            self.apply(plan.on_refusal())
+        elif plan.is_retirement:
+            self.ledgers.remove(plan.ledger)
+        else:
+            self.ledgers.save(plan.ledger._replace(stamp=self._stamp_of(plan.ledger.root_dn) or ""))
+
+    def publish(self, tree: Tree, jobs: JobSet, origin: Origin) -> None:  # FORWARD
+        self.apply(self.plan(tree, jobs, origin))
+
+    def preview(self, tree: Tree, jobs: JobSet, origin: Origin) -> Iterator[Change]:  # FORWARD
+        return self.plan(tree, jobs, origin).changes()
+
+    def update_root(self, tree: Tree, origin: Origin) -> None:  # FORWARD
+        self.apply(self.plan_root(tree, origin, expire_queues=origin.schema == "farm"))
+
+    def mark_expired_queues(self, root_dn: str) -> None:  # FORWARD
+        pass
+
+    def retire(self, ledger: Ledger) -> None:  # FORWARD
+        self.apply(self.plan_retirement(ledger))
 
     def holds_newer_than(self, root_dn: str, collected_at: int) -> bool:
         """Whether a farm tree in the directory was collected later."""
         newer = f"(farmCollectedAt>={generalized_time(collected_at + 1)})"
         return bool(list(self._search(root_dn, "base", where=newer)))
 
-    def mark_expired_queues(self, root_dn: str) -> None:
-        """Turn farm queues `unknown` by their own farmValidUntil, where no snapshot can."""
-        expired = f"(&(farmValidUntil<={generalized_time(self.now)})(!(farmQueueStatus=unknown)))"
-        dns = [entry.dn for entry in self._search(root_dn, "one", where=expired)]
-        self._require(Change("modify", dn, {"farmQueueStatus": ["unknown"]}) for dn in dns)
+    def _plan_from_directory(self, tree: Tree, jobs: JobSet, origin: Origin) -> Plan:
+        digests = _digests(tree)
+        exists = self._stamp_of(tree.root.dn) is not None
+        found = self._read_back(tree, jobs) if exists else ()
+        root, below = compare_with_directory(tree, digests, jobs.jobs, found)
+        return Plan(
+            self._ledger(tree, jobs, origin, digests, verified_at=self.now),
+            foundation=() if exists else self._foundation(tree),
+            below=below,
+            root=root,
+            touch=_touch(tree),
+            size=None if exists else len(jobs.jobs),
+        )
 
-    def retire(self, ledger: Ledger) -> None:
-        """Remove a subtree that is no longer published, unless another publisher has taken it."""
-        if self._stamp_of(ledger.root_dn) == ledger.stamp:
-            self._require(deletions(entry.dn for entry in self._search(ledger.root_dn, "sub")))
-        self.ledgers.remove(ledger)
+    def _ledger(
+        self,
+        tree: Tree,
+        jobs: JobSet,
+        origin: Origin,
+        digests: dict[str, Digests],
+        verified_at: int,
+    ) -> Ledger:
+        return Ledger(
+            origin, tree.root.dn, "", self.now, verified_at, jobs.serial, tree.job_recipe, digests
+        )
+
+    def _gaps(self, origin: Origin) -> Gaps:
+        return farm_gaps(read_subschema(self.writer.client)) if origin.schema == "farm" else Gaps()
 
     def _search(
         self,
@@ -131,7 +196,7 @@ class Synchronizer:
         where: str = "(objectClass=*)",
     ) -> Iterator[Entry]:
         """Every entry, or an error: deletions must never be worked out from a partial read."""
-        return search(self.writer.target, Search(dn, where, names, scope))
+        return self.writer.client.search(Search(dn, where, names, scope))
 
     def _stamp_of(self, dn: str) -> str | None:
         """Text that changes with each write to an entry, or None where there is no such entry."""
@@ -139,54 +204,47 @@ class Synchronizer:
         return str(sorted(found[0].attributes.items())) if found else None
 
     def _trusted_ledger(
-        self, tree: Tree, jobs: JobSet, origin: Origin, stamp: str | None
+        self, root_dn: str, jobs: JobSet, origin: Origin, stamp: str | None
     ) -> Ledger | None:
-        ledger = self.ledgers.load(origin.server, tree.root.dn)
+        ledger = self.ledgers.load(origin.server, root_dn)
         if (
             ledger
             and ledger.stamp == stamp
             and 0 <= self.now - ledger.verified_at < self.verify_every_seconds
-            and ledger.job_recipe == tree.job_recipe
             and ledger.jobs_serial == jobs.earlier_serial
         ):
             return ledger
         return None
 
-    def _read_back(self, tree: Tree, jobs: JobSet, stamp: str | None) -> Iterator[Entry]:
-        for count, entry in enumerate(self._search(tree.root.dn, "sub", ["*"]) if stamp else ()):
+    def _read_back(self, tree: Tree, jobs: JobSet) -> Iterator[Entry]:
+        for count, entry in enumerate(self._search(tree.root.dn, "sub", ["*"])):
             if count % 1000 == 999:
                 self.progress("Reading the directory back", count, len(jobs.jobs))
             yield entry
 
-    def _absent_parents(self, tree: Tree) -> list[Entry]:
-        return [parent for parent in tree.parents if self._stamp_of(parent.dn) is None]
+    def _foundation(self, tree: Tree) -> list[Change]:
+        absent = [parent for parent in tree.parents if self._stamp_of(parent.dn) is None]
+        return [Change("add", *entry) for entry in (*absent, tree.root)]
 
-    def _create_root(self, tree: Tree) -> None:
+    def _lay(self, foundation: Sequence[Change]) -> None:
         # Another front end of the site may make a parent at the same moment.
-        additions = [Change("add", *entry) for entry in (*self._absent_parents(tree), tree.root)]
-        if refusals := [one for one in self._send(additions) if one.code != _ALREADY_EXISTS]:
+        if refusals := [one for one in self._send(foundation) if one.code != _ALREADY_EXISTS]:
             raise DirectoryError(
                 f"{self.writer.target.label} refused to add {refusals[0].dn!r}: "
                 f"{refusals[0].message} (LDAP error {refusals[0].code})",
                 remedy=_REMEDIES.get(refusals[0].code, "set it up by 'gisfarm directory config'"),
             )
 
-    def _carry_out(self, tree: Tree, plan: Plan, expected: int | None) -> list[Refusal]:
-        # Changes the root's stamp and nothing else.
-        touch = {n: v for n, v in tree.root.attributes.items() if n.lower() == "objectclass"}
-        first = next(plan.below, None)
-        refusals = []
-        if first:
-            opening = Change("modify", tree.root.dn, touch)
-            refusals = self._send(chain([opening, first], plan.below), expected)
-        # The root says that all is fresh and well, so it waits until that is so.
-        if not refusals and (first or plan.root):
-            refusals = self._send([Change("modify", tree.root.dn, plan.root or touch)])
+    def _carry_out(self, plan: Plan) -> list[Refusal]:
+        root_dn, below = plan.ledger.root_dn, iter(plan.below)
+        last, refusals = plan.root, []
+        if first := next(below, None):
+            opening = [Change("modify", root_dn, plan.touch)] if plan.touch else []
+            refusals = self._send(chain(opening, [first], below), plan.size)
+            last = last or plan.touch or {}
+        if last and not refusals:
+            refusals = self._send([Change("modify", root_dn, last)])
         return refusals
-
-    def _require(self, changes: Iterable[Change]) -> None:
-        if refusals := self._send(changes):
-            raise RefusedError(self.writer.target.label, refusals)
 
     def _send(self, changes: Iterable[Change], expected: int | None = None) -> list[Refusal]:
         sent, refusals = 0, []
@@ -203,5 +261,5 @@ def _digests(tree: Tree) -> dict[str, Digests]:
     return {entry.dn: digester(entry.attributes) for entry in tree.entries}
 
 
-def _size(changes: JobChanges) -> int:
-    return sum(map(len, changes))
+def _touch(tree: Tree) -> Attributes:
+    return {name: v for name, v in tree.root.attributes.items() if name.lower() == "objectclass"}

@@ -162,6 +162,14 @@ def refusal(target: Target, code: int, detail: str | None = None) -> DirectoryEr
     return DirectoryError(f"{target.label} {cause} (LDAP error {code}{detail})", remedy=remedy)
 
 
+def referred(target: Target, url: str) -> DirectoryError:
+    """The error for a part of the tree that another server holds. Credentials must not go there."""
+    return DirectoryError(
+        f"{target.label} refers to {_one_line(url)} for some entries, so its answer is incomplete",
+        remedy="name the server that holds the entries, or gather them in an index",
+    )
+
+
 def unreachable(target: Target, detail: str) -> DirectoryError:
     """The error for a connection that could not be made, or broke."""
     if certificate := re.search(r"certificate verify failed: (.*?)\.? \(_ssl", detail):

@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from gisfarm.config.ldap import parse_url
 from gisfarm.config.settings import Settings
 from gisfarm.directory.client import Search, search
-from gisfarm.directory.connection import Target, connect, find_tool, writing_target
+from gisfarm.directory.connection import connect
 from gisfarm.directory.instance import Instance
 from gisfarm.directory.names import GLUE, GRID, site_dn
 from gisfarm.directory.reader import Reader
-from gisfarm.directory.target import NO_SUCH_OBJECT, refusal
+from gisfarm.directory.target import NO_SUCH_OBJECT, Target, refusal, writing_target
+from gisfarm.directory.tools import find_tool
 from gisfarm.errors import DirectoryError, Finding, GisfarmError
 from gisfarm.schemas.farm_schema import ATTRIBUTES, OBJECT_CLASSES
 from gisfarm.slapd.access import PERSONAL, TESTABLE

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from gisfarm.config.directory import DirectorySettings, ReplicaSettings, TlsSettings
 from gisfarm.config.settings import Settings
+from gisfarm.directory.connection import tls_context
 from gisfarm.directory.installation import Slapd, find_glue_schemas, find_slapd
 from gisfarm.directory.instance import PID_NAME
 from gisfarm.directory.names import GLUE, GRID
-from gisfarm.directory.tls import tls_context
 from gisfarm.errors import ConfigError, DirectoryError, UsageError
 from gisfarm.ldif import Entry, format_entry, parse_dn
 from gisfarm.schemas.farm_schema import ATTRIBUTES, as_config_ldif, as_slapd_conf

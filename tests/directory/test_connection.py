@@ -7,16 +7,9 @@ import pytest
 
 from gisfarm.config.ldap import parse_url
 from gisfarm.config.loading import load_settings
-from gisfarm.directory.connection import (
-    Target,
-    connect,
-    find_tool,
-    reading_targets,
-    tool_invocation,
-    tool_output,
-    writing_target,
-)
-from gisfarm.directory.tools import ToolError
+from gisfarm.directory.connection import connect
+from gisfarm.directory.target import Target, reading_targets, writing_target
+from gisfarm.directory.tools import ToolError, find_tool, tool_invocation, tool_output
 from gisfarm.errors import ConfigError, DirectoryError, UsageError
 from tests.support.certificates import Authority
 from tests.support.command import free_port

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from gisfarm.config.loading import load_settings
 from gisfarm.directory import tools
-from gisfarm.directory.client import _entries, escape_filter_value
+from gisfarm.directory.client import _whole_records, escape_filter_value
 from gisfarm.directory.reader import JobFilter, Reader, WithheldError
 from gisfarm.directory.records import parse_time
 from gisfarm.directory.target import Target
 from gisfarm.errors import DirectoryError
-from gisfarm.ldif import Entry, format_entry
+from gisfarm.ldif import Entry, format_entry, parse_ldif
 from tests.directory.farms import ALICE, ASA, farm, job_entry, queue_entry, site_entries
 from tests.support.command import free_port
 from tests.support.directory import PrivateDirectory
@@ -144,6 +144,22 @@ def test_an_answer_cut_by_a_size_limit_is_a_failure(site_server, client):
     assert len(Reader([Target(server.url, server.BIND_DN, server.password_file)]).jobs()) == 600
 
 
+def test_a_referral_is_not_passed_over(directory, client):
+    directory.add(farm("north"))
+    south = "farmSiteName=south,o=grid"
+    elsewhere = f"ldap://127.0.0.1:{directory.port}/ou=elsewhere"
+    directory.add(
+        [Entry(south, {"objectClass": ["referral", "extensibleObject"], "ref": [elsewhere]})]
+    )
+    reader = Reader([Target(directory.url)])
+    for read in (reader.listing, reader.jobs):
+        with pytest.raises(DirectoryError, match=f"refers to {elsewhere}.* incomplete"):
+            read()
+    with pytest.raises(DirectoryError, match=r"refers to another server.*elsewhere"):
+        reader.jobmanagers("south")
+    assert len(reader.jobmanagers("north")) == 1
+
+
 def test_a_refused_certificate_is_named_by_both_clients(site_server, client):
     server = site_server(certificate={"expired": True})
     for url in (server.ldaps_url, server.url):
@@ -173,4 +189,5 @@ def test_a_filter_value_stands_for_itself(text):
 def test_entries_do_not_depend_on_how_the_output_arrives(values, size):
     entries = [Entry("o=grid", {"description": [value]}) for value in values]
     output = "".join(map(format_entry, entries)).encode()
-    assert list(_entries(output[at : at + size] for at in range(0, len(output), size))) == entries
+    texts = _whole_records(output[at : at + size] for at in range(0, len(output), size))
+    assert [entry for text in texts for entry in parse_ldif(text)] == entries

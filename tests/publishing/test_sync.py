@@ -32,9 +32,7 @@ AWKWARD = [
 
 @pytest.fixture(params=["tools", "ldap3"], autouse=True)
 def way(request, monkeypatch):
-    if request.param == "tools":
-        monkeypatch.setattr(client, "BULK_VALUES", 0)
-    else:
+    if request.param == "ldap3":
         monkeypatch.setattr(tools, "find_tool", lambda name: None)
 
 
@@ -52,9 +50,8 @@ class Publisher:
         self.serial += 1
         jobs = JobSet(self.jobs, str(self.serial), str(self.serial - 1), changes)
         ledgers, pen = Ledgers(settings.state_path), client.Writer(writing_target(settings))
-        Synchronizer(pen, ledgers, now, verify_every, lambda *_: None).publish(
-            self.tree, jobs, ORIGIN
-        )
+        sync = Synchronizer(pen, ledgers, now, verify_every, lambda *_: None)
+        sync.apply(sync.plan(self.tree, jobs, ORIGIN))
 
     def is_exact(self):
         expected = [*self.tree.entries, *self.tree.job_entries(self.jobs)]

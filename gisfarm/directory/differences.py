@@ -17,16 +17,16 @@ from gisfarm.model.changes import JobChanges
 from gisfarm.schemas.tree import Tree
 
 
-class Plan(NamedTuple):
+class Differences(NamedTuple):
     """What to change in the root entry, which is written last, and what to change below it."""
 
     root: Attributes
     below: Iterator[Change]
 
 
-def plan_from_ledger(
+def compare_with_ledger(
     tree: Tree, digests: Mapping[str, Digests], held: Mapping[str, Digests], jobs: JobChanges
-) -> Plan:
+) -> Differences:
     """`digests` are those of the tree's entries, and `held` those of the last run's, by DN."""
 
     def below() -> Iterator[Change]:
@@ -36,12 +36,12 @@ def plan_from_ledger(
             yield from _job_changes(tree.job_entry, jobs)
         yield from deletions(dn for dn in held if dn not in digests)
 
-    return Plan(_differing(tree.root, digests[tree.root.dn], held[tree.root.dn]), below())
+    return Differences(_differing(tree.root, digests[tree.root.dn], held[tree.root.dn]), below())
 
 
-def plan_from_directory(
+def compare_with_directory(
     tree: Tree, digests: Mapping[str, Digests], jobs: Sequence[Job], found: Iterable[Entry]
-) -> Plan:
+) -> Differences:
     """Compare with what the directory really holds: `found` is all of the tree's subtree."""
     depth = len(parse_dn(tree.root.dn))
 
@@ -79,7 +79,7 @@ def plan_from_directory(
         yield from (Change("add", *entry) for entry in tree.job_entries(absent))
 
     root_digests = digests[tree.root.dn]
-    return Plan(_differing(tree.root, root_digests, held.get("", root_digests)), below())
+    return Differences(_differing(tree.root, root_digests, held.get("", root_digests)), below())
 
 
 def _update(entry: Entry, wanted: Digests, held: Digests | None) -> Iterator[Change]:
