@@ -10,7 +10,9 @@ import sys
 from collections.abc import Collection, Sequence
 
 from gisfarm import __version__
+from gisfarm.attributes import LISTED_KINDS
 from gisfarm.errors import EXIT_FAILED, GisfarmError
+from gisfarm.formats import shown
 
 EXIT_INTERRUPTED = 130
 _CONFIG_FLAGS = ("-c", "--config")
@@ -21,6 +23,7 @@ COMMANDS = {
     "directory": "start, stop or inspect the private LDAP server",
     "queues": "list the queues in the directory",
     "jobs": "list the jobs in the directory",
+    **{name: f"list the {name} in the directory" for name in LISTED_KINDS},
     "match": "rank the queues for a job",
     "init": "write a commented configuration file",
     "doctor": "check the whole installation, and say how to mend it",
@@ -71,10 +74,16 @@ def build_parser(loaded: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
         )
         if name in loaded:
-            module = importlib.import_module(f"gisfarm.cli.{name}")
+            module = importlib.import_module(
+                f"gisfarm.cli.{'_listing' if name in LISTED_KINDS else name}"
+            )
             module.add_arguments(command)
-            command.set_defaults(run=module.run)
+            command.set_defaults(run=module.run, listed=name)
     return parser
+
+
+def warn(message: str) -> None:
+    print(f"gisfarm: {shown(message)}", file=sys.stderr)
 
 
 def print_error(error: GisfarmError) -> None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import time
 
-from gisfarm.cli._listing import UNKNOWN, duration, instant, new_console, new_table, shown
 from gisfarm.config.settings import Settings
 from gisfarm.directory.instance import Instance
 from gisfarm.errors import EXIT_FAILED, EXIT_OK
+from gisfarm.formats import duration, iso_time, shown
 from gisfarm.slapd.status import SiteStatus, site_statuses
+from gisfarm.tables import print_table
 
 
 def print_status(settings: Settings, *, as_json: bool) -> int:
@@ -19,7 +20,7 @@ def print_status(settings: Settings, *, as_json: bool) -> int:
     sites = site_statuses(settings) if pid or instance.belongs_to_another_user() else []
     urls = instance.urls() if pid else []
     if as_json:
-        rows = [{**site._asdict(), "collected_at": instant(site.collected_at)} for site in sites]
+        rows = [{**site._asdict(), "collected_at": iso_time(site.collected_at)} for site in sites]
         print(json.dumps({"running": bool(pid), "pid": pid, "urls": urls, "sites": rows}, indent=2))
     elif not pid:
         print("The directory is not running. Start it with 'gisfarm directory start'.")
@@ -31,19 +32,18 @@ def print_status(settings: Settings, *, as_json: bool) -> int:
 
 
 def _print_sites(sites: list[SiteStatus]) -> None:
-    console = new_console()
     if not sites:
-        console.print("Nothing is published yet. Run 'gisfarm publish'.")
+        print("Nothing is published yet. Run 'gisfarm publish'.")
         return
     columns = ["SITE", "QUEUES", "HEALTH", "DATA AGE"]
     columns += ["COPY", "LAG", "URL"] if any(site.url for site in sites) else []
-    table = new_table(columns, numeric=("QUEUES", "DATA AGE", "LAG"))
+    rows = []
     for site in sites:
         age = duration(time.time() - site.collected_at if site.collected_at else None)
-        cells = [shown(site.site), str(site.queues), shown(site.health), age]
-        cells += [site.state, duration(site.lag_seconds), site.url or UNKNOWN]
-        table.add_row(*cells[: len(columns)])
-    console.print(table)
+        lag = duration(site.lag_seconds)
+        rows.append((site.site, site.queues, site.health, age, site.state, lag, site.url))
+    numeric = ("QUEUES", "DATA AGE", "LAG")
+    print_table(columns, (row[: len(columns)] for row in rows), numeric=numeric)
     for site in sites:
         if site.problem:
-            console.print(f"{shown(site.site)}: {shown(site.problem)}")
+            print(f"{shown(site.site)}: {shown(site.problem)}")

@@ -6,7 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from gisfarm.cli._words import checked
+from gisfarm.cli._arguments import checked
 from gisfarm.config.directory import parse_subject
 from gisfarm.config.ldap import parse_url
 from gisfarm.config.loading import load_settings

@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gisfarm.cli._listing import shown
-from gisfarm.cli._lists import add_list
-from gisfarm.cli._words import checked, counted, named_clusters, warn
+from gisfarm.cli import warn
+from gisfarm.cli._arguments import add_list, checked
 from gisfarm.config import load_settings
 from gisfarm.config.events import parse_broker, parse_topic_filter
 from gisfarm.config.values import parse_name, parse_zone
 from gisfarm.errors import EXIT_FAILED, EXIT_OK
+from gisfarm.formats import counted, named_clusters, shown
 
 if TYPE_CHECKING:
     from gisfarm.events.manager import JobManager, Tally

@@ -4,35 +4,29 @@ from __future__ import annotations
 
 import argparse
 import gc
+import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Optional
+from collections.abc import Sequence
+from typing import NamedTuple, Optional
 
-from rich.cells import cell_len, set_cell_size
-
-from gisfarm.cli import _listing
-from gisfarm.cli._listing import UNKNOWN, duration, instant, natural_order, number, shown
+from gisfarm.attributes import JOB
+from gisfarm.cli import _listing, warn
+from gisfarm.cli._arguments import add_filter
+from gisfarm.cli._progress import progress
 from gisfarm.config.loading import load_settings
+from gisfarm.directory.reader import JobFilter, PublishedJob, PublishedJobManager, Reader
 from gisfarm.errors import EXIT_OK
+from gisfarm.formats import duration, has_unicode, natural_order
 from gisfarm.model import JOB_STATES
-
-if TYPE_CHECKING:
-    from gisfarm.directory.reader import PublishedJob, PublishedJobManager
-
-FIELDS = (
-    *("site", "jobmanager", "id", "state", "queue", "queues", "user", "name", "cpus"),
-    *("pending_reason", "submit_time", "start_time", "wall_seconds", "hosts"),
-    *("grid_job_id", "grid_user"),
-)
+from gisfarm.tables import print_table, write_json
 
 _PENDING = ("idle", "held")
 _REASONS_UNDER_LIST = 10
 _NUMERIC_COLUMNS = ("CPUS", "TIME")
-# These may be cut short on a narrow terminal, but to no less than this.
+# These may be cut short on a narrow terminal.
 _TEXT_COLUMNS = ("USER", "NAME", "WHERE/WHY")
-_LEAST_TEXT_WIDTH = 9
-_MOST_NAME_WIDTH = 60
+_LONGEST_NAME = 60
 
 
 class _Reason(NamedTuple):
@@ -43,8 +37,9 @@ class _Reason(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _listing.add_reading_arguments(parser)
-    _listing.add_filter(parser, "--state", choices=JOB_STATES, help="only jobs in such a state")
+    _listing.add_arguments(parser)
+    add_filter(parser, "--queue", metavar="NAME", help="only these queues")
+    add_filter(parser, "--state", choices=JOB_STATES, help="only jobs in such a state")
     # Subjects and ids may hold commas themselves.
     for flag, help in (
         ("--user", "only the jobs of this account or certificate subject; may be repeated"),
@@ -58,9 +53,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gisfarm.cli._progress import progress
-    from gisfarm.directory.reader import JobFilter, Reader
-
     # The collector would scan 100,000 jobs again and again, and free nothing.
     gc.disable()
     reader = Reader.of(load_settings(args.config), args.ldap)
@@ -71,14 +63,18 @@ def run(args: argparse.Namespace) -> int:
         jobmanagers = reader.jobmanagers(args.site)
     _listing.warn_of_failures(reader)
     jobs.sort(key=lambda job: (job.site, job.jobmanager_id, natural_order(job.local_id)))
-    rows = map(_Reason._asdict, _reasons(jobs)) if args.summary else map(_row, jobs)
-    if args.json:
-        _listing.print_json(rows)
-    elif args.csv:
-        _listing.print_csv(_Reason._fields if args.summary else FIELDS, rows)
+    if args.summary and args.json:
+        write_json(map(_Reason._asdict, _reasons(jobs)), sys.stdout)
+    elif args.summary and args.csv:
+        _listing.print_csv(_Reason._fields, _reasons(jobs))
+    elif not args.summary and (args.json or args.csv or args.columns):
+        _listing.print_records(JOB, jobs, args)
     elif jobmanagers:
         if jobs and not args.summary:
-            print(*_lines(jobs), "", sep="\n")
+            columns = _columns(jobs)
+            rows = zip(*columns.values())
+            print_table(list(columns), rows, numeric=_NUMERIC_COLUMNS, may_cut=_TEXT_COLUMNS)
+            print()
         _print_summary(jobs, jobmanagers, None if args.summary else _REASONS_UNDER_LIST)
     _listing.warn_of_health(jobmanagers)
     if not jobmanagers:
@@ -95,20 +91,10 @@ def run(args: argparse.Namespace) -> int:
 def _warn_if_only_counted(jobmanagers: Sequence[PublishedJobManager], listed: set[str]) -> None:
     """`listed` are the sites of which there are jobs."""
     if counted := sum(one.total_jobs or 0 for one in jobmanagers if one.site not in listed):
-        _listing.warn(
+        warn(
             f"the queues count {counted} jobs that this directory does not list; "
             "an index follows a site's jobs only with 'jobs: true'"
         )
-
-
-def _row(job: PublishedJob) -> _listing.Row:
-    values = (
-        *(job.site, job.jobmanager_id, job.local_id, job.state, job.queues[0], job.queues),
-        *(job.user, job.name, job.cpus, job.pending_reason),
-        *(instant(job.submit_time), instant(job.start_time), job.wall_seconds, job.hosts),
-        *(job.grid_job_id, job.grid_user),
-    )
-    return dict(zip(FIELDS, values))
 
 
 def _reasons(jobs: Sequence[PublishedJob]) -> list[_Reason]:
@@ -128,57 +114,33 @@ def _reasons(jobs: Sequence[PublishedJob]) -> list[_Reason]:
 def _print_summary(
     jobs: Sequence[PublishedJob], jobmanagers: Sequence[PublishedJobManager], most: int | None
 ) -> None:
-    console = _listing.new_console()
     states = Counter(job.state for job in jobs)
     counts = ", ".join(f"{states[state]} {state}" for state in JOB_STATES if states[state])
     oldest = min(jobmanagers, key=lambda one: one.collected_at or 0)
     total = f"{len(jobs)} job{'s' * (len(jobs) > 1)} ({counts})" if jobs else "No jobs"
-    console.print(
-        f"{total}; {'the oldest data ' * (len(jobmanagers) > 1)}{_listing.age_of(oldest)}"
-    )
+    print(f"{total}; {'the oldest data ' * (len(jobmanagers) > 1)}{_listing.age_of(oldest)}")
     if reasons := _reasons(jobs):
-        table = _listing.new_table(
-            ("JOBS", "STATE", "LONGEST WAIT", "WHY PENDING"), numeric=("JOBS", "LONGEST WAIT")
+        print()
+        print_table(
+            ("JOBS", "STATE", "LONGEST WAIT", "WHY PENDING"),
+            [(r.jobs, r.state, duration(r.longest_wait_seconds), r.reason) for r in reasons[:most]],
+            numeric=("JOBS", "LONGEST WAIT"),
+            may_cut=("WHY PENDING",),
         )
-        for row in reasons[:most]:
-            table.add_row(
-                str(row.jobs), row.state, duration(row.longest_wait_seconds), shown(row.reason)
-            )
-        console.print("", table, sep="\n")
         if most and reasons[most:]:
-            console.print(f"{len(reasons) - most} more reasons: see --summary")
+            print(f"{len(reasons) - most} more reasons: see --summary")
 
 
-def _lines(jobs: Sequence[PublishedJob]) -> Iterator[str]:
-    """The list, laid out here because a rich table takes a minute for 100,000 rows."""
-    columns = {name: [name, *cells] for name, cells in _columns(jobs).items()}
-    widths = {name: max(map(_width, set(cells))) for name, cells in columns.items()}
-    if "NAME" in widths:
-        widths["NAME"] = min(widths["NAME"], _MOST_NAME_WIDTH)
-    room = _listing.new_console().width
-    gap = 2 if sum(widths.values()) + 2 * len(widths) <= room else 1
-    texts = [name for name in _TEXT_COLUMNS if name in widths]
-    for _ in range(sum(widths.values()) + gap * (len(widths) - 1) - room):
-        widest = max(texts, key=widths.__getitem__)
-        widths[widest] -= widths[widest] > _LEAST_TEXT_WIDTH
-    for name, cells in columns.items():
-        fitted = {
-            cell: _fitted(cell, widths[name], name in _NUMERIC_COLUMNS) for cell in set(cells)
-        }
-        cells[:] = map(fitted.__getitem__, cells)
-    return ((" " * gap).join(row).rstrip() for row in zip(*columns.values()))
-
-
-def _columns(jobs: Sequence[PublishedJob]) -> dict[str, list[str]]:
+def _columns(jobs: Sequence[PublishedJob]) -> dict[str, list[object]]:
     """TIME is how long a job has run, or has waited. Columns that tell nothing are left out."""
     now = time.time()
-    columns = {
-        "SITE": [shown(job.site) for job in jobs],
-        "ID": [shown(job.local_id) for job in jobs],
-        "QUEUE": [shown(job.queues[0]) + "+" * (len(job.queues) > 1) for job in jobs],
-        "USER": [shown(job.user) for job in jobs],
-        "STATE": [shown(job.state) for job in jobs],
-        "CPUS": [number(job.cpus) for job in jobs],
+    columns: dict[str, list[object]] = {
+        "SITE": [job.site for job in jobs],
+        "ID": [job.local_id for job in jobs],
+        "QUEUE": [job.queues[0] + "+" * (len(job.queues) > 1) for job in jobs],
+        "USER": [job.user for job in jobs],
+        "STATE": [job.state for job in jobs],
+        "CPUS": [job.cpus for job in jobs],
         "TIME": [
             duration(
                 now - job.submit_time
@@ -187,13 +149,13 @@ def _columns(jobs: Sequence[PublishedJob]) -> dict[str, list[str]]:
             )
             for job in jobs
         ],
-        "NAME": [shown(job.name) for job in jobs],
-        "WHERE/WHY": [shown(job.pending_reason or _nodes(job.hosts)) for job in jobs],
+        "NAME": [_short(job.name) for job in jobs],
+        "WHERE/WHY": [job.pending_reason or _nodes(job.hosts) or None for job in jobs],
     }
     if jobs[0].site == jobs[-1].site:
         del columns["SITE"]
     for personal in ("USER", "NAME"):
-        if set(columns[personal]) == {UNKNOWN}:
+        if set(columns[personal]) == {None}:
             del columns[personal]
     return columns
 
@@ -202,12 +164,7 @@ def _nodes(hosts: Sequence[str]) -> str:
     return f"{hosts[0]} +{len(hosts) - 1}" if len(hosts) > 2 else ",".join(hosts)
 
 
-def _width(cell: str) -> int:
-    return len(cell) if cell.isascii() else cell_len(cell)
-
-
-def _fitted(cell: str, width: int, is_number: bool) -> str:
-    spare = width - _width(cell)
-    if spare < 0:
-        return set_cell_size(cell, width - 1) + ("…" if _listing.has_unicode() else "~")
-    return " " * spare + cell if is_number else cell + " " * spare
+def _short(name: str | None) -> str | None:
+    if name is None or len(name) <= _LONGEST_NAME:
+        return name
+    return name[: _LONGEST_NAME - 1] + ("…" if has_unicode() else "~")

@@ -9,13 +9,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gisfarm.cli._columns import print_columns
-from gisfarm.cli._listing import UNKNOWN, duration, number, print_json, shown, warn
+from gisfarm.cli import warn
+from gisfarm.cli._arguments import checked
 from gisfarm.cli._sources import prepare_process
-from gisfarm.cli._words import checked
 from gisfarm.config import load_settings
 from gisfarm.config.values import parse_count, parse_duration, parse_megabytes
 from gisfarm.errors import EXIT_OK, GisfarmError
+from gisfarm.formats import duration, shown
+from gisfarm.tables import print_table, write_json
 
 if TYPE_CHECKING:
     from gisfarm.matching import MatchResult
@@ -71,14 +72,14 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         rejections = result.rejections if args.explain else ()
         rejected = [{**asdict(one), "rank": None} for one in rejections]
-        print_json([*map(vars, result.matches), *rejected])
+        write_json([*map(vars, result.matches), *rejected], sys.stdout)
     else:
         _print_matches(result)
         if args.explain:
             _print_rejections(result)
     sys.stdout.flush()
     for note in result.notes:
-        warn(shown(note))
+        warn(note)
     if not result.matches:
         raise _no_match(result, explained=args.explain)
     return EXIT_OK
@@ -87,20 +88,20 @@ def run(args: argparse.Namespace) -> int:
 def _print_matches(result: MatchResult) -> None:
     rows = [
         [
-            shown(one.site),
-            shown(one.queue),
-            UNKNOWN if one.rank is None else f"{one.rank:.12g}",
-            number(one.free_cpus),
+            one.site,
+            one.queue,
+            None if one.rank is None else f"{one.rank:.12g}",
+            one.free_cpus,
             duration(one.estimated_wait_seconds),
             duration(one.worst_wait_seconds),
             one.authorization,
-            shown(one.contact),
+            one.contact,
         ]
         for one in result.matches
     ]
     if rows:
         titles = ["SITE", "QUEUE", "RANK", "FREE CPUS", "WAIT", "WORST", "AUTHORIZATION", "CONTACT"]
-        print_columns([titles, *rows], "<<>>>><<")
+        print_table(titles, rows, numeric=titles[2:6])
 
 
 def _print_rejections(result: MatchResult) -> None:

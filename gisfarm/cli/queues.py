@@ -3,40 +3,35 @@
 from __future__ import annotations
 
 import argparse
-import itertools
-from typing import TYPE_CHECKING, get_args
-
-from rich.cells import cell_len
-from rich.text import Text
+from collections.abc import Sequence
+from typing import get_args
 
 from gisfarm.attributes import QUEUE
-from gisfarm.cli import _listing
-from gisfarm.cli._listing import UNKNOWN, duration, number, shown
+from gisfarm.cli import _listing, warn
+from gisfarm.cli._arguments import add_filter
 from gisfarm.config.loading import load_settings
-from gisfarm.directory.records import rows_of
+from gisfarm.directory.reader import PublishedJobManager, PublishedQueue, Reader
 from gisfarm.errors import EXIT_OK
+from gisfarm.formats import UNKNOWN, duration, has_unicode, number, shown
 from gisfarm.model import QueueStatus
-
-if TYPE_CHECKING:
-    from gisfarm.directory.reader import PublishedJobManager, PublishedQueue
+from gisfarm.tables import painted, table_lines, terminal_width
 
 _STYLES = {"production": "green", "ok": "green", "closed": "red", "unknown": "red", "stale": "red"}
 _BAR = "LOAD"
 _BAR_WIDTHS = range(4, 13)
 _TEXT_COLUMNS = ("QUEUE", "STATUS", _BAR)
-_OPTIONAL_COLUMNS = ("GPUS", "SUSP", "WAIT")
+_OPTIONAL_COLUMNS = (_BAR, "FREE GPUS", "SUSP", "WAIT")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _listing.add_reading_arguments(parser)
-    _listing.add_filter(
+    _listing.add_arguments(parser)
+    add_filter(parser, "--queue", metavar="NAME", help="only these queues")
+    add_filter(
         parser, "--state", choices=get_args(QueueStatus), help="only queues with such a status"
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    from gisfarm.directory.reader import Reader
-
     reader = Reader.of(load_settings(args.config), args.ldap)
     jobmanagers, everything = reader.listing(args.site)
     _listing.warn_of_failures(reader)
@@ -46,12 +41,9 @@ def run(args: argparse.Namespace) -> int:
         if queue.name in (args.queue or [queue.name])
         and queue.status in (args.state or [queue.status])
     ]
-    if args.json or args.csv:
+    if args.json or args.csv or args.columns:
+        _listing.print_records(QUEUE, queues, args)
         _listing.warn_of_health(jobmanagers)
-    if args.json:
-        _listing.print_json(rows_of(QUEUE, queues, _listing.instant))
-    elif args.csv:
-        _listing.print_csv(list(QUEUE.columns), rows_of(QUEUE, queues, _listing.instant))
     elif args.queue or args.state:
         _print_tables(list({q.jobmanager[:2]: q.jobmanager for q in queues}.values()), queues)
     else:
@@ -59,42 +51,56 @@ def run(args: argparse.Namespace) -> int:
     if not jobmanagers:
         _listing.warn_of_emptiness(reader, args.site)
     elif not queues and (args.queue or args.state):
-        _listing.warn("no queue passes these filters")
+        warn("no queue passes these filters")
     _listing.warn_of_unknown_queues(args.queue, everything)
     return EXIT_OK
 
 
 def _print_tables(jobmanagers: list[PublishedJobManager], queues: list[PublishedQueue]) -> None:
     """One table for each jobmanager, all with the same columns."""
-    console = _listing.new_console()
-    cells = list(map(_cells, queues))
-    widths = {
-        column: max(len(column), *(cell_len(row[column]) for row in cells))
-        for column in (cells[0] if cells else ())
-        if column not in _OPTIONAL_COLUMNS
-        or any(row[column] not in (UNKNOWN, "0") for row in cells)
-    }
-    gap = _fit(widths, console.width) if widths else 0
-    groups = itertools.groupby(zip(queues, cells), lambda pair: pair[0].jobmanager[:2])
-    rows = {key: list(group) for key, group in groups}
+    titles, *lines = _lines(queues, _bar_width(queues)) if queues else [""]
+    own: dict[object, list[tuple[PublishedQueue, str]]] = {one[:2]: [] for one in jobmanagers}
+    for queue, line in zip(queues, lines):
+        own[queue.jobmanager[:2]].append((queue, line))
     for position, jobmanager in enumerate(jobmanagers):
-        console.print(*([Text()] if position else []), *_heading(jobmanager), sep="\n")
-        table = _listing.new_table(widths, set(widths) - set(_TEXT_COLUMNS), gap)
-        for column, width in zip(table.columns, widths.values()):
-            column.width = width
-        for queue, row in rows.get(jobmanager[:2], ()):
-            styled = {"STATUS": _styled(row["STATUS"]), _BAR: _bar(queue, widths[_BAR])}
-            table.add_row(*(styled.get(column, row[column]) for column in widths))
-        console.print(table if table.rows else "It has no queues.")
+        rows = own[jobmanager[:2]]
+        print(*[""] * bool(position), *_heading(jobmanager), sep="\n")
+        print(painted(titles, "bold") if rows else "It has no queues.")
+        for _, line in rows:
+            print(line)
+        for queue, _ in rows:
+            if queue.status_info and queue.status != "unknown":
+                print(painted(shown(f"{queue.name} is {queue.status}: {queue.status_info}"), "dim"))
 
 
-def _cells(queue: PublishedQueue) -> dict[str, str]:
+def _lines(queues: Sequence[PublishedQueue], bar_width: int) -> list[str]:
+    rows = [_cells(queue, bar_width) for queue in queues]
+    titles = [
+        title
+        for title in rows[0]
+        if title not in _OPTIONAL_COLUMNS
+        or any(row[title] not in (UNKNOWN, "0", "") for row in rows)
+    ]
+    return table_lines(
+        titles,
+        ([row[title] for title in titles] for row in rows),
+        numeric=set(titles) - set(_TEXT_COLUMNS),
+        may_cut=["QUEUE"],
+        painters={"STATUS": _styled, _BAR: lambda bar: painted(bar, "cyan")},
+    )
+
+
+def _cells(queue: PublishedQueue, bar_width: int) -> dict[str, str]:
     return {
-        "QUEUE": shown(queue.name),
-        "STATUS": shown(queue.status),
-        _BAR: "",
-        "CPUS": _used(queue.free_cpus, queue.total_cpus),
-        "GPUS": _used(queue.free_gpus, queue.total_gpus) if queue.total_gpus else UNKNOWN,
+        "QUEUE": queue.name,
+        "STATUS": queue.status,
+        _BAR: _bar(queue, bar_width),
+        "USED": number(queue.used_cpus),
+        "FREE": number(queue.free_cpus),
+        "CPUS": number(queue.total_cpus),
+        "FREE GPUS": f"{number(queue.free_gpus)}/{queue.total_gpus}"
+        if queue.total_gpus
+        else UNKNOWN,
         "RUN": number(queue.running_jobs),
         "IDLE": number(queue.idle_jobs),
         "HELD": number(queue.held_jobs),
@@ -104,42 +110,35 @@ def _cells(queue: PublishedQueue) -> dict[str, str]:
     }
 
 
-def _fit(widths: dict[str, int], room: int) -> int:
-    """Size the bar, then the names, to the room that there is. Return the gap between columns."""
-    widths[_BAR] = _BAR_WIDTHS[0]
-    gap = 2 if sum(widths.values()) + 2 * len(widths) <= room else 1
-    spare = room - sum(widths.values()) - gap * (len(widths) - 1)
-    if spare < 0:
-        widths["QUEUE"] = max(len("QUEUE"), widths["QUEUE"] + spare)
-    else:
-        widths[_BAR] = min(_BAR_WIDTHS[-1], widths[_BAR] + spare)
-    return gap
+def _bar_width(queues: Sequence[PublishedQueue]) -> int:
+    """The bar gets the room that the figures leave, if that is enough to tell anything."""
+    if (room := terminal_width()) is None:
+        return _BAR_WIDTHS[-1]
+    spare = room - len(_lines(queues, 0)[0]) - 2
+    return min(spare, _BAR_WIDTHS[-1]) if spare >= _BAR_WIDTHS[0] else 0
 
 
-def _used(free: int | None, total: int | None) -> str:
-    return UNKNOWN if free is None or total is None else f"{total - free}/{total}"
-
-
-def _bar(queue: PublishedQueue, width: int) -> Text:
-    if not queue.total_cpus or queue.free_cpus is None:
-        return Text()
-    share = min(max(1 - queue.free_cpus / queue.total_cpus, 0), 1)
+def _bar(queue: PublishedQueue, width: int) -> str:
+    if queue.used_cpus is None or not (width and (queue.total_cpus or queue.used_cpus)):
+        return ""
+    # Jobs on draining nodes hold CPUs that the total no longer counts.
+    whole = max(queue.total_cpus or 0, queue.used_cpus + (queue.free_cpus or 0), 1)
+    share = min(max(queue.used_cpus / whole, 0), 1)
     # Only an idle queue looks empty, and only a full one full.
     filled = min(max(round(share * width), int(share > 0)), width - int(share < 1))
-    full, empty = "█░" if _listing.has_unicode() else "#."
-    return Text.assemble((full * filled, "cyan"), (empty * (width - filled), "dim"))
+    full, empty = "█░" if has_unicode() else "#."
+    return full * filled + empty * (width - filled)
 
 
-def _styled(word: str) -> Text:
-    return Text(word, _STYLES.get(word, "yellow"))
+def _styled(word: str) -> str:
+    return painted(word, _STYLES.get(word.strip(), "yellow"))
 
 
-def _heading(jobmanager: PublishedJobManager) -> list[Text]:
+def _heading(jobmanager: PublishedJobManager) -> list[str]:
     system = " ".join(filter(None, (jobmanager.lrms_type, jobmanager.lrms_version)))
-    name = f"{shown(jobmanager.site)}  {shown(jobmanager.id)}"
     label = f"{shown(system)}: " if system else ""
     return [
-        Text(name, "bold"),
-        Text.assemble(label, _styled(shown(jobmanager.health)), f", {_listing.age_of(jobmanager)}"),
-        *(Text(shown(cause), "yellow") for cause in jobmanager.health_info),
+        painted(shown(f"{jobmanager.site}  {jobmanager.id}"), "bold"),
+        f"{label}{_styled(shown(jobmanager.health))}, {_listing.age_of(jobmanager)}",
+        *(painted(shown(cause), "yellow") for cause in jobmanager.health_info),
     ]

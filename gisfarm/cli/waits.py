@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gisfarm.cli._columns import print_columns
 from gisfarm.cli._progress import progress
 from gisfarm.config import load_settings
 from gisfarm.errors import EXIT_OK, InputError
+from gisfarm.tables import print_table
 
 if TYPE_CHECKING:
     from gisfarm.waits.replay import PastJob
@@ -77,7 +77,7 @@ def _forecasts(queues: list[list[PastJob]]) -> Iterator[Forecast]:
 
 
 def _print_table(scores: dict[str, Score]) -> None:
-    rows = [["Method", *(title for title, _ in _COLUMNS.values())]]
+    titles, rows = [title for title, _ in _COLUMNS.values()], []
     for method, one in scores.items():
         figures = one.figures()
         cells = [
@@ -85,4 +85,4 @@ def _print_table(scores: dict[str, Score]) -> None:
             for key, (_, spec) in _COLUMNS.items()
         ]
         rows.append([method, *cells])
-    print_columns(rows, "<>>>>")
+    print_table(["Method", *titles], rows, numeric=titles)

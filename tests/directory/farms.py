@@ -34,6 +34,7 @@ def queue_entry(jobmanager, name, **attributes):
         "farmQueueStatus": "production",
         "farmTotalCPUs": 16,
         "farmFreeCPUs": 4,
+        "farmUsedCPUs": 12,
         "farmValidUntil": jobmanager.attributes["farmValidUntil"],
     }
     return child(jobmanager.dn, "farmQueue", "farmQueueName", name, **{**usual, **attributes})

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gisfarm.cli._listing import duration, shown, warn_of_health
-from gisfarm.csvtext import safe_cell
+from gisfarm.cli._listing import warn_of_health
+from gisfarm.formats import duration, shown
+from gisfarm.tables import safe_cell
 from tests.directory.farms import farm, job_entry, queue_entry, site_entries
 from tests.support.command import free_port, gisfarm
 from tests.support.directory import PrivateDirectory
@@ -22,7 +23,13 @@ ODD_NAMES = ["[red]x[/blue] :smile:", "\x1b]0;title\x07\x9b2J", "=1+1", "a\nb", 
 @pytest.fixture(scope="module")
 def filled(tmp_path_factory):
     top, jobmanager = site_entries("odd")
-    big = {"farmTotalCPUs": 100_000, "farmFreeCPUs": 1, "farmTotalGPUs": 800, "farmFreeGPUs": 8}
+    big = {
+        "farmTotalCPUs": 100_000,
+        "farmFreeCPUs": 1,
+        "farmUsedCPUs": 99_000,
+        "farmTotalGPUs": 800,
+        "farmFreeGPUs": 8,
+    }
     queue = queue_entry(jobmanager, "[bold]a_rather_long_queue", farmEstimatedWait=5000, **big)
     jobs = [
         job_entry(queue, str(number), "idle", farmJobName=name, farmPendingReason=name)
@@ -40,7 +47,7 @@ def rows(directory, *arguments):
 def test_the_queue_table_shows_usage_and_age(filled):
     text = filled.gisfarm("queues", "--site", "north", env={"LC_ALL": "C.UTF-8"}).stdout
     assert re.search(r"ok, collected \w+ ago", text)
-    assert re.search(r"short +production +█{9}░{3} +12/16 +1 +2 +- +1h\n", text)
+    assert re.search(r"short +production +█{9}░{3} +12 +4 +16 +1 +2 +- +1h\n", text)
 
 
 def test_a_queue_in_json_and_csv(filled):
@@ -94,8 +101,8 @@ def test_tables_fit_80_columns_and_keep_text_as_text(filled, command, locale):
     text = filled.gisfarm(*command, env={"COLUMNS": "80", "LC_ALL": locale}).stdout
     assert all(len(line) <= 80 and line.isprintable() for line in text.split("\n"))
     assert text.isascii() == (locale == "C")
-    assert "[bold]a_rather" in text
-    expected = ["99999/100000", "792/800", "1h23m"] if command == ["queues"] else [ODD_NAMES[0]]
+    assert "[bold]a_r" in text
+    expected = ["99000    1 100000", "8/800", "1h23m"] if command == ["queues"] else [ODD_NAMES[0]]
     assert all(part in text for part in expected)
 
 

@@ -6,7 +6,7 @@ import argparse
 import time
 from datetime import datetime
 
-from gisfarm.cli._words import checked
+from gisfarm.cli._arguments import checked
 from gisfarm.config.values import parse_duration, parse_name
 from gisfarm.history import queries
 from gisfarm.history.record import OUTCOMES

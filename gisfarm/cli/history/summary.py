@@ -5,13 +5,13 @@ from __future__ import annotations
 import argparse
 import json
 
-from gisfarm.cli._listing import shown
 from gisfarm.cli.history.selection import add_selection, selection_of
 from gisfarm.config.settings import Settings
 from gisfarm.errors import EXIT_OK
+from gisfarm.formats import duration
 from gisfarm.history import summary
-from gisfarm.history.formats.tables import write_rows
 from gisfarm.history.store import open_history
+from gisfarm.tables import print_table, write_csv
 from gisfarm.textfiles import writing
 
 
@@ -37,36 +37,25 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
         print(json.dumps([dict(zip(header, group)) for group in groups], indent=2))
     elif args.csv:
         with writing(None) as output:
-            write_rows(header, groups, output)
+            write_csv(header, groups, output)
     else:
         _print_groups(args.by, groups)
     return EXIT_OK
 
 
 def _print_groups(by: str, groups: list[summary.Group]) -> None:
-    from rich.cells import cell_len
-
     if not groups:
         print("No finished jobs.")
         return
-    rows = [(by.replace("_", " ").capitalize(), "Jobs", "Core-hours", "Mean wait", "Longest wait")]
-    rows += [
+    titles = (by.replace("_", " ").capitalize(), "Jobs", "Core-hours", "Mean wait", "Longest wait")
+    rows = (
         (
-            shown(group.name),
+            group.name or None,
             f"{group.jobs:,}",
-            "-" if group.core_hours is None else f"{group.core_hours:,.2f}",
-            _clock(group.mean_wait_seconds),
-            _clock(group.max_wait_seconds),
+            None if group.core_hours is None else f"{group.core_hours:,.2f}",
+            duration(group.mean_wait_seconds),
+            duration(group.max_wait_seconds),
         )
         for group in groups
-    ]
-    first, *widths = (max(map(cell_len, column)) for column in zip(*rows))
-    for name, *figures in rows:
-        print(name + " " * (first - cell_len(name)), *map(str.rjust, figures, widths), sep="  ")
-
-
-def _clock(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+    )
+    print_table(titles, rows, numeric=titles[1:])

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import csv
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import TextIO
 
-from gisfarm.csvtext import safe_cell
+from gisfarm import tables
 from gisfarm.history.formats.ccjl import unmapped_values
 from gisfarm.history.record import JobRecord
 
@@ -29,30 +28,20 @@ _values = attrgetter(*_ATTRIBUTES.values())
 
 
 def write_json(jobs: Iterable[JobRecord], output: TextIO) -> None:
-    """A list with one job on each line."""
-    output.write("[")
-    separator = "\n"
-    for job in jobs:
-        fields = dict(zip(_ATTRIBUTES, _values(job)), hosts=job.hosts)
-        if job.hardware_threads:
-            fields["hardware_threads"] = dict(job.hardware_threads)
-        if job.environment:
-            fields["environment"] = json.loads(job.environment)
-        if job.ccjl and (unmapped := unmapped_values(job.ccjl)):
-            fields["ccjl"] = unmapped
-        output.write(separator + json.dumps(fields))
-        separator = ",\n"
-    output.write("\n]\n")
+    tables.write_json(map(_fields, jobs), output)
+
+
+def _fields(job: JobRecord) -> dict[str, object]:
+    fields = dict(zip(_ATTRIBUTES, _values(job)), hosts=job.hosts)
+    if job.hardware_threads:
+        fields["hardware_threads"] = dict(job.hardware_threads)
+    if job.environment:
+        fields["environment"] = json.loads(job.environment)
+    if job.ccjl and (unmapped := unmapped_values(job.ccjl)):
+        fields["ccjl"] = unmapped
+    return fields
 
 
 def write_csv(jobs: Iterable[JobRecord], output: TextIO) -> None:
     rows = ((*_values(job), " ".join(job.hosts)) for job in jobs)
-    write_rows([*_ATTRIBUTES, "hosts"], rows, output)
-
-
-def write_rows(header: Sequence[str], rows: Iterable[Sequence[object]], output: TextIO) -> None:
-    writer = csv.writer(output)
-    writer.writerow(header)
-    writer.writerows(
-        [safe_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
-    )
+    tables.write_csv([*_ATTRIBUTES, "hosts"], rows, output)
