@@ -16,8 +16,8 @@ from gisfarm.grid.mapfile import Mapfile
 from gisfarm.grid.users import LocalUsers, is_pattern, matching
 from gisfarm.grid.vos import Vos
 from gisfarm.model import AccessList
+from gisfarm.model.queues import Access, ways_in
 
-Access = tuple[AccessList, ...]
 AccountUsers = Mapping[str, Sequence[str]]
 Mask = int
 
@@ -37,18 +37,21 @@ class Judge:
         self._users, self._account_users = users, accounts
         self._subjects = sorted(mapfile.subjects)
         self._admitted = cache(self._admitted_by)
+        self._groups = cache(self._sorted_into_groups)
         self._members = cache(lambda vo: self._mask(self._vo_members[vo]))
 
     def subjects(self, access: Access) -> bytes:
-        """A byte for each subject, in sorted order: 1 if one of its users passes every list."""
+        """A byte for each subject, in sorted order: 1 if one of its users passes the lists."""
         if not access or not self._subjects:
             return b"\1" * len(self._subjects)
-        passes = reduce(and_, map(self._admitted, access)).to_bytes(len(self._positions), "little")
+        by_way = (reduce(and_, map(self._admitted, way)) for way in ways_in(access))
+        passes = reduce(or_, by_way).to_bytes(len(self._positions), "little")
         passes += bytes(any(map(passes.__getitem__, one)) for one in self._choice_positions)
         return bytes(self._pick_subjects(passes))[1:]
 
     def vos(self, access: Access) -> tuple[str, ...]:
-        return tuple(name for name in sorted(self._vos.definitions) if self._admits(access, name))
+        names, ways = sorted(self._vos.definitions), ways_in(access)
+        return tuple(name for name in names if any(self._admits(way, name) for way in ways))
 
     def _admits(self, access: Access, vo_name: str) -> bool:
         vo = self._vos.definitions[vo_name]
@@ -67,13 +70,25 @@ class Judge:
     def _admitted_by(self, access_list: AccessList) -> Mask:
         """`AccessList.admits`, for all users at once."""
         if access_list.kind != "user":
-            names, mask_of = self._groups if access_list.kind == "group" else self._accounts
+            is_group = access_list.kind == "group"
+            names, mask_of = self._groups(access_list.groups) if is_group else self._accounts
+            if access_list.groups == "first":
+                return self._by_first_rule(access_list, names, mask_of)
             return reduce(or_, map(mask_of, _passing(access_list, names)), 0)
         # Only the users whom a rule singles out are looked at one by one.
         named = [matching(self._sorted_users, one) for _, one in access_list.rules if one != "*"]
         singled_out = sorted(set().union(*named))
         others = self._everyone ^ self._mask(singled_out) if access_list.admits(()) else 0
         return others | self._mask(_passing(access_list, singled_out))
+
+    def _by_first_rule(
+        self, access_list: AccessList, names: list[str], mask_of: Callable[[str], Mask]
+    ) -> Mask:
+        admitted = 0
+        for allow, pattern in reversed(access_list.rules):
+            matched = reduce(or_, map(mask_of, matching(names, pattern)), 0)
+            admitted = admitted | matched if allow else admitted & ~matched
+        return admitted
 
     def _mask(self, users: Iterable[str]) -> Mask:
         flags = bytearray(len(self._positions))
@@ -137,9 +152,9 @@ class Judge:
             for name, vo in self._vos.definitions.items()
         }
 
-    @cached_property
-    def _groups(self) -> tuple[list[str], Callable[[str], Mask]]:
-        return self._sorted_into(self._users.by_group(set(self._positions), self._named("group")))
+    def _sorted_into_groups(self, counting: str) -> tuple[list[str], Callable[[str], Mask]]:
+        users, named = set(self._positions), self._named("group")
+        return self._sorted_into(self._users.by_group(users, named, counting == "primary"))
 
     @cached_property
     def _accounts(self) -> tuple[list[str], Callable[[str], Mask]]:

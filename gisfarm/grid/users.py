@@ -64,7 +64,9 @@ class LocalUsers:
             for user in (*entry.gr_mem, *self._listed_by_gid.get(entry.gr_gid, ()))
         }
 
-    def by_group(self, users: set[str], named_groups: Iterable[str]) -> dict[str, set[str]]:
+    def by_group(
+        self, users: set[str], named_groups: Iterable[str], primary_only: bool = False
+    ) -> dict[str, set[str]]:
         """Sort users into their groups. `named_groups` count even if they are not listed."""
         by_gid = defaultdict(set)
         for user, gid in self._primary_gids(users).items():
@@ -75,7 +77,8 @@ class LocalUsers:
                 groups.append(grp.getgrgid(gid))
         found: dict[str, set[str]] = defaultdict(set)
         for entry in groups:
-            found[entry.gr_name] |= users.intersection(entry.gr_mem) | by_gid[entry.gr_gid]
+            members = () if primary_only else entry.gr_mem
+            found[entry.gr_name] |= users.intersection(members) | by_gid[entry.gr_gid]
         return found
 
     def _first_in_pool(self, pool: str) -> str:

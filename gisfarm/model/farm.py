@@ -39,6 +39,8 @@ class Node(NamedTuple):
     operating_system: Optional[str] = None
     # What jobs hold, also on a node that is not usable.
     used_cpus: Optional[int] = None
+    # Where the batch system splits a machine into several nodes, the machine's name.
+    host: Optional[str] = None
 
 
 class Problem(NamedTuple):
@@ -84,9 +86,10 @@ class Farm:
             object.__setattr__(self, "queues", tuple(map(self._minding_its_nodes, self.queues)))
 
     def _minding_its_nodes(self, queue: Queue) -> Queue:
-        by_name = self._nodes_by_name
-        usable = (by_name[name].usable for name in queue.node_names if name in by_name)
-        if not queue.dispatches or next(usable, True) or any(usable):
+        nodes = self.nodes_of(queue)
+        # A node without CPUs, such as a master host, runs nothing though it is up.
+        runs_jobs = any(node.usable and node.cpus != 0 for node in nodes)
+        if not queue.dispatches or runs_jobs or all(node.usable for node in nodes):
             return queue
         return queue.stopped("none of its nodes can take work")
 
@@ -137,6 +140,7 @@ class Farm:
 def _capacity(
     nodes: Sequence[Node], nodes_per_job: int | None = None, cpus_per_node: int | None = None
 ) -> Capacity:
+    nodes = _machines(nodes)
     usable = [node for node in nodes if node.usable]
     cpus = [(node.cpus, _at_most(node.free_cpus, cpus_per_node)) for node in usable]
     total_cpus, free_cpus = _total_and_free(cpus)
@@ -159,6 +163,27 @@ def _capacity(
         max((node.cpus for node in usable if node.cpus), default=None),
         _sum(shares, nodes_per_job) if nodes else None,
         max_job_gpus,
+    )
+
+
+def _machines(nodes: Sequence[Node]) -> Sequence[Node]:
+    """The nodes with the parts of each machine added up, since one job can have them all."""
+    parts = defaultdict(list)
+    for node in nodes:
+        if node.host:
+            parts[node.host, node.usable].append(node)
+    return [*(node for node in nodes if not node.host), *map(_machine, parts.values())]
+
+
+def _machine(parts: Sequence[Node]) -> Node:
+    with_gpus = [part for part in parts if part.gpus]
+    return parts[0]._replace(
+        cpus=_sum([part.cpus for part in parts]),
+        free_cpus=_sum([part.free_cpus for part in parts]),
+        used_cpus=_sum([part.used_cpus for part in parts]),
+        memory_mb=sum(part.memory_mb or 0 for part in parts) or None,
+        gpus=_sum([part.gpus for part in with_gpus]) or None,
+        free_gpus=_sum([part.free_gpus for part in with_gpus]),
     )
 
 

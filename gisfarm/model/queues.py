@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
@@ -21,13 +21,38 @@ class AccessList(NamedTuple):
 
     kind: Literal["user", "group", "account"]
     rules: tuple[tuple[bool, str], ...]
+    # How a user's several groups count. `any`: one that passes is enough. `first`: the first rule
+    # that matches any of them decides. `primary`: only the primary group is looked at.
+    groups: Literal["any", "first", "primary"] = "any"
+    # Where there are several ways in, the one that this list guards: see `ways_in`.
+    way: int = 0
 
     def admits(self, names: Collection[str]) -> bool:
         """Whether a user with these names (its own, its groups or its accounts) passes."""
-        return any(self._admits_name(name) for name in names or ("",))
+        if self.groups == "first":
+            return self._first_verdict(names or ("",))
+        return any(self._first_verdict((name,)) for name in names or ("",))
 
-    def _admits_name(self, name: str) -> bool:
-        return next((allow for allow, pattern in self.rules if fnmatchcase(name, pattern)), False)
+    def _first_verdict(self, names: Collection[str]) -> bool:
+        rules = self.rules
+        return next((allow for allow, p in rules for name in names if fnmatchcase(name, p)), False)
+
+
+Access = tuple[AccessList, ...]
+
+
+def ways_in(access: Access) -> list[Access]:
+    """A user must pass every list of one of these. A list whose `way` is 0 is part of all."""
+    numbers = sorted({one.way for one in access} - {0}) or [0]
+    return [tuple(one._replace(way=0) for one in access if one.way in (0, n)) for n in numbers]
+
+
+def either(accesses: Iterable[Access]) -> Access:
+    """The lists that admit whoever passes any of these."""
+    ways = list(dict.fromkeys(way for access in accesses for way in ways_in(access)))
+    if len(ways) == 1 or () in ways:
+        return min(ways, key=len)
+    return tuple(one._replace(way=number) for number, way in enumerate(ways, 1) for one in way)
 
 
 @dataclass(frozen=True)
@@ -47,7 +72,7 @@ class Queue:
     max_total_jobs: int | None = None
     max_memory_mb: int | None = None
     run_windows: tuple[Window, ...] = ()
-    # A user must pass every list. No list admits everyone.
+    # A user must pass every list, unless `either` made them. No list admits everyone.
     access: tuple[AccessList, ...] = ()
 
     # Set by the site's configuration. Where empty, the nodes and the jobmanager tell.

@@ -13,6 +13,7 @@ from gisfarm.config import load_settings
 from gisfarm.errors import ConfigError
 from gisfarm.grid import add_grid_information, authorization, users
 from gisfarm.model import AccessList, JobCounts, Problem, Queue
+from gisfarm.model.queues import either
 from tests.grid.conftest import GROUPS, USERS
 from tests.support.samples import sample_farm, sample_job, sample_snapshot
 
@@ -51,6 +52,7 @@ def mapfile(tmp_path):
         ((only("account", "cmsprod"),), "Both", "cms"),
         ((all_but("account", "atlas"),), "Ann Both", "cms"),
         ((only("group", "atlas", "gpu"), all_but("user", "atlas*")), "Ann", ""),
+        (either([(only("user", "ann"),), (only("group", "cms"),)]), "Ann Both", "cms"),
     ],
 )
 def test_access_lists_decide(completed, name_service, access, subjects, vos):
@@ -96,14 +98,29 @@ PATTERNS = st.sampled_from([*USERS, *GROUPS, "*", "atlas*", "*1", "g*", "other"]
 RULES = st.lists(st.tuples(st.booleans(), PATTERNS), max_size=4).map(tuple)
 
 
-@given(st.lists(st.builds(AccessList, st.sampled_from(["user", "group"]), RULES), max_size=3))
-def test_sets_give_the_same_verdicts_as_the_model(completed, name_service, mapfile, access):
-    names = {"ghost": {"user": ["ghost"], "group": []}}
-    for user, gid in USERS.items():
-        groups = [name for name, group in GROUPS.items() if gid == group[0] or user in group[1]]
-        names[user] = {"user": [user], "group": groups}
+LISTS = st.one_of(
+    st.builds(AccessList, st.just("user"), RULES, st.just("any"), st.just(0)),
+    st.builds(
+        AccessList,
+        st.just("group"),
+        RULES,
+        st.sampled_from(["any", "first", "primary"]),
+        st.just(0),
+    ),
+)
+
+
+@given(st.lists(st.lists(LISTS, max_size=3).map(tuple), min_size=1, max_size=3))
+def test_sets_give_the_same_verdicts_as_the_model(completed, name_service, mapfile, ways):
+    def passes(user, one):
+        primary = [name for name, (gid, _) in GROUPS.items() if gid == USERS.get(user)]
+        others = [name for name, (_, members) in GROUPS.items() if user in members]
+        groups = primary if one.groups == "primary" else primary + others
+        return one.admits([user] if one.kind == "user" else groups)
+
+    names, access = ["ghost", *USERS], either(ways)
     mapfile.write_text("".join(f"/CN={user} {user}\n" for user in names))
-    admitted = [user for user in names if all(one.admits(names[user][one.kind]) for one in access)]
+    admitted = [user for user in names if any(all(passes(user, one) for one in w) for w in ways)]
     (queue,) = completed("grid: {mapfile: map}", queues=(Queue("q", access=tuple(access)),)).queues
     assert queue.authorized_subjects == tuple(f"/CN={user}" for user in sorted(admitted))
 

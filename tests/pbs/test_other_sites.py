@@ -1,5 +1,6 @@
 """Output of other versions and sites. Most was copied without its closing blank line."""
 
+from gisfarm.model import Node
 from gisfarm.providers.pbs.nodes import pro_nodes, torque_nodes
 from gisfarm.providers.pbs.output import read_nodes, read_queues, read_server
 from gisfarm.providers.pbs.queues import pro_placement, queue_from
@@ -23,7 +24,10 @@ def nodes_in(path):
 
 def queues_in(path):
     records = read_queues(Printed(sample(path)))
-    return [queue_from(*pair, {"scheduling": "True"}, 8) for pair in records.items()]
+    return [
+        queue_from(*pair, {"scheduling": "True"}, torque="torque" in path)
+        for pair in records.items()
+    ]
 
 
 def test_openpbs_2025():
@@ -36,7 +40,12 @@ def test_openpbs_2025():
         (75, 86400, None),
     ]
     nodes = read_nodes(Printed(sample("openpbs2025-qq/pbsnodes.txt")))
-    assert pro_nodes(nodes) == (("zero21", True, 32, 0, 128673, 4, 0, None, "debian12"),)
+    assert pro_nodes(nodes) == (Node("zero21", True, 32, 0, 128673, 4, 0, None, "debian12", 32),)
+    assert [(q.accepts, q.max_job_cpus, q.min_job_gpus) for q in queues] == [
+        (False, 1000, None),
+        (True, None, None),
+        (True, 500, 1),
+    ]
     records = read_queues(Printed(sample("openpbs2025-qq/qstat_Qfw.txt")))
     assert pro_placement("gpu", records["gpu"], {}, nodes) == ("zero21",)
     assert pro_placement("test4h", records["test4h"], {}, nodes) == ()
@@ -44,7 +53,7 @@ def test_openpbs_2025():
 
 def test_torque_2_3():
     (node,) = nodes_in("torque2.3-arc/pbsnodes_a.txt")
-    assert node == ("node1", True, 2, 2, 1002, None, None, "x86_64", "Linux")
+    assert node == Node("node1", True, 2, 2, 1002, None, None, "x86_64", "Linux", 0)
     assert queues_in("torque2.3-arc/qstat_Qf.txt")[0].max_running_jobs == 10
 
 
@@ -61,7 +70,17 @@ def test_torque_2_5():
 def test_a_large_torque_site_of_2012():
     nodes = nodes_in("torque2012-qtop/pbsnodes_a.txt")
     assert (len(nodes), sum(node.usable for node in nodes)) == (112, 102)
-    assert nodes[0] == ("lcg0835.gridpp.rl.ac.uk", True, 8, 0, 16054, None, None, "x86_64", "sl5")
+    assert nodes[0][:9] == (
+        "lcg0835.gridpp.rl.ac.uk",
+        True,
+        8,
+        0,
+        16054,
+        None,
+        None,
+        "x86_64",
+        "sl5",
+    )
 
 
 def test_torque_text_with_raw_newlines():

@@ -3,6 +3,7 @@
 import pytest
 
 from gisfarm.config.jobmanagers import QueueSettings
+from gisfarm.model import AccessList
 from tests.pbs.servers import Server, by_name, job_record, recorded, site
 
 
@@ -33,7 +34,8 @@ def test_both_limit_syntaxes(limits, total):
 
 
 def test_a_stopped_scheduler_stops_execution_queues_only():
-    queues = {"a": {}, "route": {"queue_type": "Route"}, "own": {"partition": "p1"}}
+    queues = {"a": {}, "route": {"queue_type": "Route", "route_destinations": "own"}}
+    queues["own"] = {"partition": "p1"}
     farm = site(queues, server={"scheduling": False}).collect()
     assert [queue.status for queue in farm.queues] == ["queueing", "production", "production"]
 
@@ -43,22 +45,18 @@ def test_recorded_access_lists():
     (users,), (groups,) = queues["long"].access, queues["gpu"].access
     names = ["alice", "dave", "eve", "grid_pool_account_0042"]
     assert [users.admits([name]) for name in names] == [True, False, False, True]
-    assert groups == ("group", ((True, "physics"),))
+    assert groups == AccessList("group", ((True, "physics"),), groups="first")
     assert queues["short"].access == ()
 
 
 def test_access_lists_count_only_when_enabled_and_the_servers_too():
     queues = {"off": {"acl_users": "bob"}, "empty": {"acl_user_enable": True}}
     farm = site(queues, server={"acl_user_enable": True, "acl_users": "-eve@*,+"}).collect()
-    servers = ("user", ((False, "eve"), (True, "*")))
-    assert [queue.access for queue in farm.queues] == [(servers,), (servers, ("user", ()))]
-
-
-def test_either_list_in_torque_admits_no_outsider_and_is_reported():
-    both = {"acl_user_enable": True, "acl_group_enable": True, "acl_logic_or": True}
-    server = site({"a": {**both, "acl_users": "bob", "acl_groups": "bio"}}, torque=True)
-    assert server.collect().queues[0].access == (("group", ((True, "bio"),)),)
-    assert any("acl_logic_or" in finding.message for finding in server.provider().checkup())
+    servers = AccessList("user", ((False, "eve"), (True, "*")))
+    assert [queue.access for queue in farm.queues] == [
+        (servers,),
+        (servers, AccessList("user", ())),
+    ]
 
 
 def test_default_chunk_resources_select_nodes():
@@ -152,7 +150,6 @@ def test_the_configuration_supplies_hidden_neednodes():
     assert "hides neednodes" in warnings(server)
     assert by_name(server.collect(neednodes={"himem": "himem"}))["himem"].node_names == ("t3",)
     assert "neednodes" not in warnings(server, neednodes={"himem": "himem"})
-    assert "hymem, which does not exist" in warnings(server, neednodes={"hymem": "himem"})
     as_root = Server("torque", {"qstat -Qf": recorded("torque/qstat_Qf_as_root.txt")})
     assert "neednodes" not in warnings(as_root)
 

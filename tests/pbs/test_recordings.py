@@ -13,6 +13,7 @@ from tests.support.standins import RECORDINGS, answers_of
 
 STATES = {"R": "running", "Q": "idle", "H": "held", "W": "held"}
 AS_ROOT = {"qstat -Qf": recorded("torque/qstat_Qf_as_root.txt")}
+DESTINATIONS = {"submit": ("short", "long"), "entry": ("atlas",)}
 DIALECTS = {
     "wide": ("openpbs", {}),
     "wrapped": ("openpbs", {WIDE: REFUSED}),
@@ -40,11 +41,17 @@ def test_every_queue_and_job_is_as_configured(recording, answers, finished_since
     assert list(by_name(farm)) == list(truth["queues"])
     for queue in farm.queues:
         true = truth["queues"][queue.name]
+        if true["type"] == "route":
+            reached = [by_name(farm)[name].node_names for name in DESTINATIONS[queue.name]]
+            assert set(queue.node_names) == set().union(*reached)
+            continue
         assert list(queue.node_names) == true.get("vnodes", true.get("nodes"))
         assert farm.capacity(queue)[:2] == (true["total_cpus"], true["free_cpus"])
         held = true["held"] + true["waiting"]
         assert farm.job_counts(queue) == (true["running"], true["idle"], held, 0, 0)
-        assert (queue.accepts, queue.dispatches) == (true["enabled"], true["started"])
+        assert queue.accepts == true["enabled"]
+        is_shut = true.get("window") in ("non-prime", "dedicated")
+        assert queue.dispatches == (true["started"] and not is_shut)
         assert queue.priority == true["priority"]
         assert queue.max_wall_seconds == true["effective_max_wall_s"]
         assert queue.max_cpu_seconds == true["max_cpu_s"]
@@ -68,7 +75,7 @@ def test_openpbs_details():
     farm = server.collect()
     jobs = {job.local_id: job for job in farm.jobs}
     assert (farm.lrms_type, farm.lrms_version, farm.cluster_name) == ("pbs", "23.06.06", "pbsa")
-    assert farm.capacity(by_name(farm)["gpu"]) == (4, 2, 2, 0, 16384, (), ("Linux",))
+    assert farm.capacity(by_name(farm)["gpu"]) == (4, 2, 2, 0, 16384, (), ("Linux",), 2, 4, 4, 2)
     running, queued_task = jobs["3.pbsa"], jobs["12[3].pbsa"]
     assert running.submit_time == running.start_time == utc("2026-12-25 09:01:52")
     assert server.environments[WIDE] == {"TZ": "UTC"}

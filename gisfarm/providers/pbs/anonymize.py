@@ -20,7 +20,8 @@ from gisfarm.providers.pbs.output import (
     read_server,
 )
 from gisfarm.providers.pbs.provider import PBS_HOME
-from gisfarm.providers.pbs.queues import NEEDNODES, OVERALL_LIMIT, is_amount
+from gisfarm.providers.pbs.queues import COMMON_LIMIT, NEEDNODES, is_amount
+from gisfarm.providers.pbs.values import short_host
 from gisfarm.providers.pbs.windows import understood_lines
 from gisfarm.runner import Command
 
@@ -29,12 +30,14 @@ _IMPERSONAL = re.compile(
     r"|state_count|queue_type|Priority|enabled|started|max_running|max_queuable|acl_logic_or"
     r"|acl_(?:user|group)_enable|state|queue|partition|np|gpus|job_state|[cms]time"
     r"|(?:start|comp)_time|obittime|history_timestamp|Hold_Types|substate|[Ee]xit_status"
-    r"|array_index|array_state_count"
-    r"|(?:resources_\w+|Resource_List)\.(?:walltime|cput|mem|ncpus|ngpus|procs|arch|os)"
+    r"|array_index|array_state_count|from_route_only|disallowed_types|acl_group_sloppy"
+    r"|power_state|keep_completed|job_history_duration"
+    r"|(?:resources_\w+|Resource_List|max_(?:user|group)_res)"
+    r"\.(?:walltime|cput|mem|ncpus|ngpus|procs|procct|nodect|arch|os)"
     r"|default_chunk\.(?:arch|os)"
 )
 _KINDS = {"Job_Name": "job", "egroup": "group", "Account_Name": "account"}
-_HOST_LISTS = ("Mom", "properties", NEEDNODES, "Resource_List.nodes")
+_HOST_LISTS = ("Mom", "properties", NEEDNODES, "Resource_List.nodes", "resources_max.nodes")
 # The words of `2:ppn=4:grid+wn07` that are neither a count nor a setting.
 _NAME_IN_LIST = re.compile(r"(?<![^:+,#])(?!\d+(?:[:+,#]|$))[^:+,#=]+(?![^:+,#])")
 _SELECTORS = ("default_chunk.", "resources_available.")
@@ -72,7 +75,7 @@ class _Renamer:
     def rewrite(self, command: Command) -> str:
         if command.argv == SERVER:
             name, server = read_server(command)
-            return self._text([(f"Server: {self._host(name)}", server)])
+            return self._text([(f"Server: {self._host(short_host(name))}", server)])
         if command.argv == QUEUES:
             return self._text((f"Queue: {name}", q) for name, q in read_queues(command).items())
         if command.argv[0] == "pbsnodes":
@@ -114,8 +117,10 @@ class _Renamer:
             return _NAME_IN_LIST.sub(self._word, value)
         if name.startswith(_SELECTORS):
             return value if is_amount(value) or value in ("True", "False") else self._labels(value)
-        if name in ("max_run", "max_queued"):
-            return ",".join(limit[0] for limit in OVERALL_LIMIT.finditer(value))
+        if name.partition("_res.")[0] in ("max_run", "max_queued"):
+            return ",".join(limit[0] for limit in COMMON_LIMIT.finditer(value))
+        if name == "route_destinations":
+            return re.sub(r"(?<=@)[^,]+", self._server, value)
         if name == "status":
             return _node_status(value)
         return self._job_value(name, value, record)
@@ -142,11 +147,18 @@ class _Renamer:
         return f"{number}.{self._host(server)}" if dot else number
 
     def _acl_entry(self, kind: str, entry: str) -> str:
+        if entry in ("+", "-"):
+            return entry
         name = entry.lstrip("+-").partition("@")[0] or "*"
-        return ("-" if entry[0] == "-" else "") + (name if name == "*" else self._alias(kind, name))
+        return (entry[0] if entry[0] in "+-" else "") + (
+            name if name == "*" else self._alias(kind, name)
+        )
 
     def _labels(self, value: str) -> str:
         return ",".join(map(self._host, items_of(value)))
+
+    def _server(self, match: re.Match[str]) -> str:
+        return self._host(short_host(match[0]))
 
     def _word(self, match: re.Match[str]) -> str:
         return self._host(match[0])

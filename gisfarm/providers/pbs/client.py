@@ -55,6 +55,8 @@ class PbsClient:
     def __init__(self, runner: Runner, settings: PbsSettings) -> None:
         self._runner = runner
         self._settings = settings
+        # Why the last survey has no finished jobs, though the server keeps them.
+        self.history_failure: str | None = None
 
     @cached_property
     def is_torque(self) -> bool:
@@ -74,20 +76,26 @@ class PbsClient:
     def survey(self, finished_since: int | None) -> Survey:
         """Lists that disagree are read a second time before that counts as a failure."""
         with suppress(_ShortListError):
-            survey = self._survey(finished_since, with_history=self._settings.job_history)
+            survey = self._survey(finished_since, with_history=True)
             if not survey.jobs_are_hidden:
                 return survey
         try:
-            return self._survey(finished_since, with_history=False)
+            survey = self._survey(finished_since, with_history=False)
         except _ShortListError as short:
             raise short.failure from None
+        if finished_since is not None and self.keeps_history(survey.status):
+            self.history_failure = "the job list with the history did not agree with the counters"
+        return survey
+
+    def keeps_history(self, status: ServerStatus) -> bool:
+        return self._settings.job_history and is_true(status.server.get("job_history_enable"))
 
     def _survey(self, finished_since: int | None, *, with_history: bool) -> Survey:
         torque = self.is_torque
         status = self.status()
         nodes_command = self._runner.start(_TORQUE_NODES if torque else _PRO_NODES)
         nodes = _nodes_from(nodes_command)
-        with_history = with_history and is_true(status.server.get("job_history_enable"))
+        with_history = with_history and self.keeps_history(status)
         listing = self._list_jobs(finished_since, with_history)
         if lacks_queues(listing, status):
             raise _cut_off(status.queues_command, "jobs are in queues that it does not list")
@@ -108,8 +116,10 @@ class PbsClient:
             return self._first_accepted(_TORQUE_JOBS, finished_since)
         if with_history and finished_since is not None:
             # The history holds the unfinished jobs too, so one listing serves for both.
-            with suppress(CollectionError):
+            try:
                 return self._first_accepted(_PRO_JOBS_AND_HISTORY, finished_since)
+            except CollectionError as failure:
+                self.history_failure = str(failure)
         # A recording may hold only the history.
         return self._first_accepted(_PRO_JOBS + _PRO_JOBS_AND_HISTORY, finished_since)
 

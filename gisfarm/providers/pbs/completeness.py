@@ -15,7 +15,7 @@ from gisfarm.errors import CollectionError
 from gisfarm.providers.pbs.jobs import JobListing
 from gisfarm.providers.pbs.nodes import job_ids_on
 from gisfarm.providers.pbs.output import Attributes, Records, is_true
-from gisfarm.providers.pbs.values import parse_integer
+from gisfarm.providers.pbs.values import parse_integer, short_host
 from gisfarm.runner import Command
 
 Verdict = Literal["whole", "hidden", "short"]
@@ -99,12 +99,12 @@ def lacks_nodes(listing: JobListing, status: ServerStatus, nodes: Records) -> bo
     if not nodes or on_nodes >= (parse_integer(status.server.get(assigned)) or 0):
         return False
     listed = {
-        _short(name)
+        short_host(name)
         for vnode, node in nodes.items()
         for name in (vnode, node.get("Mom", ""), node.get("resources_available.host", ""))
     }
     hosts = {host for job in listing.jobs.values() if job.state == "running" for host in job.hosts}
-    return not listed.issuperset(map(_short, hosts))
+    return not listed.issuperset(map(short_host, hosts))
 
 
 def _jobs_on(nodes: Records, torque: bool) -> list[int]:
@@ -136,10 +136,6 @@ def _numbers_in(listing: JobListing) -> set[int]:
 def _number(job_id: str) -> int:
     digits = re.match(r"[0-9]{1,18}", job_id)
     return int(digits[0]) if digits else -1
-
-
-def _short(host: str) -> str:
-    return host.partition(".")[0].lower()
 
 
 def _sum_of_totals(records: list[Attributes]) -> int | None:

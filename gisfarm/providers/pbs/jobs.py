@@ -159,6 +159,8 @@ def _job(job_id: str, attributes: Attributes) -> Job:
         parse_duration(get("Resource_List.walltime")),
         reason,
         hosts,
+        None,
+        _gpus(get("Resource_List.ngpus"), get("Resource_List.nodes")),
     )
 
 
@@ -179,6 +181,11 @@ def _cpus(ncpus: str | None, nodes: str | None, procs: str | None) -> int | None
     """Pro always sums a request into `ncpus`. Torque has three ways to ask, and `procs` adds."""
     on_nodes = (values.count_in_node_spec(nodes) or 0) + (parse_integer(procs) or 0)
     return max(on_nodes, parse_integer(ncpus) or 0) or None
+
+
+@lru_cache(maxsize=1024)
+def _gpus(ngpus: str | None, nodes: str | None) -> int | None:
+    return parse_integer(ngpus) or values.count_in_node_spec(nodes, "gpus") or None
 
 
 def _finished_job(
@@ -205,9 +212,7 @@ def _finished_job(
         parse_duration(get("resources_used.cput")),
         values.parse_megabytes(get("Resource_List.mem"), word_bytes),
         values.parse_megabytes(get("resources_used.mem"), word_bytes),
-        parse_integer(get("Resource_List.ngpus"))
-        or values.count_in_node_spec(get("Resource_List.nodes"), "gpus")
-        or None,
+        job.gpus,
     )
 
 

@@ -11,14 +11,34 @@ from gisfarm.providers.pbs.output import Attributes, Records, items_of
 from gisfarm.providers.pbs.values import count_slots, parse_integer, parse_megabytes
 
 _UNUSABLE = {"down", "offline", "unknown", "state-unknown", "stale", "unresolvable", "maintenance"}
-_TAKEN = {"job-exclusive", "resv-exclusive", "job-busy", "busy", "reserve"}
+# In any other state, such as job-exclusive or provisioning, a node is given no new job.
+_OPEN = {"free", "sleep", "time-shared"}
+# A node that sleeps to save power does not answer, and is woken when a job needs it.
+_SILENT = {"down", "unknown", "state-unknown"}
+_TORQUE_ASLEEP = ("Standby", "Suspend", "Sleep", "Hibernate")
 _ARCHITECTURE = re.compile(r"x86_64|amd64|i[3-6]86|aarch64|arm64|ppc64(?:le)?|ia64|s390x|riscv64")
 # `0-2,7/31.hub`: the slots may hold commas, and the job's id does not.
 _TORQUE_JOB = re.compile(r"(?<![^\s,])([\d,-]+)/[^,\s]+")
 
 
 def pro_nodes(records: Records) -> tuple[Node, ...]:
-    return tuple(_pro_node(name, record) for name, record in records.items())
+    hosts = {name: record.get("resources_available.host") for name, record in records.items()}
+    vnodes = Counter(hosts.values())
+    # A job's memory may come from any vnode of a host.
+    memory_left: Counter[str] = Counter()
+    for name, record in records.items():
+        if total := parse_megabytes(record.get("resources_available.mem")):
+            assigned = parse_megabytes(record.get("resources_assigned.mem")) or 0
+            memory_left[hosts[name] or name] += max(0, total - assigned)
+    return tuple(
+        _pro_node(
+            name,
+            records[name],
+            host if vnodes[host] > 1 else None,
+            has_memory=memory_left.get(host or name) != 0,
+        )
+        for name, host in hosts.items()
+    )
 
 
 def torque_nodes(records: Records, busy_gpus: Collection[str] | None) -> tuple[Node, ...]:
@@ -36,8 +56,13 @@ def job_ids_on(record: Attributes, *, torque: bool) -> set[str]:
     return {parts[1 if torque else 0] for parts in items if len(parts) > 1}
 
 
-def _pro_node(name: str, record: Attributes) -> Node:
+def _pro_node(name: str, record: Attributes, host: str | None, *, has_memory: bool) -> Node:
     usable, taken = _condition(record)
+    taken = taken or not has_memory
+    used = assigned = _pro_amount(record, "resources_assigned.ncpus")
+    if assigned and "resv" in record:
+        # What a running reservation holds is assigned too. `jobs` has an item for each CPU.
+        used = min(assigned, len(items_of(record.get("jobs"))))
     cpus = _pro_amount(record, "resources_available.ncpus")
     gpus = _pro_amount(record, "resources_available.ngpus") or None
     # `arch` names the operating system, to which some sites add the processor.
@@ -47,12 +72,14 @@ def _pro_node(name: str, record: Attributes) -> Node:
         name,
         usable,
         cpus,
-        _free(cpus, _pro_amount(record, "resources_assigned.ncpus"), taken),
+        _free(cpus, assigned, taken),
         parse_megabytes(record.get("resources_available.mem")),
         gpus,
         _free(gpus, _pro_amount(record, "resources_assigned.ngpus"), taken),
         _architecture(arch),
         _system(system),
+        used,
+        host,
     )
 
 
@@ -78,14 +105,16 @@ def _torque_node(name: str, record: Attributes, busy_gpus: int | None) -> Node:
         _free(gpus, busy_gpus if busy_cpus else 0, taken),
         _architecture(status.get("uname", "")) or status.get("arch"),
         _system(status.get("opsys", "")),
+        busy_cpus,
     )
 
 
 def _condition(record: Attributes) -> tuple[bool, bool]:
     """Whether a node can take work, and whether all of it is taken."""
     states = set(items_of(record["state"].lower()))
-    usable = not states & _UNUSABLE
-    return usable, not usable or bool(states & _TAKEN)
+    if "sleep" in states or record.get("power_state") in _TORQUE_ASLEEP:
+        states -= _SILENT
+    return not states & _UNUSABLE, not states <= _OPEN
 
 
 def _free(total: int | None, assigned: int | None, taken: bool) -> int | None:

@@ -18,14 +18,15 @@ from gisfarm.providers.pbs.nodes import pro_nodes, torque_nodes
 from gisfarm.providers.pbs.output import Records, is_true
 from gisfarm.providers.pbs.queues import (
     NEEDNODES,
-    admits_by_user_or_group,
+    is_reservation,
     is_routing,
     pro_placement,
     queue_from,
     torque_placement,
+    with_routes,
 )
 from gisfarm.providers.pbs.settings import PbsSettings
-from gisfarm.providers.pbs.values import PRO_WORD_BYTES, TORQUE_WORD_BYTES
+from gisfarm.providers.pbs.values import parse_duration
 from gisfarm.providers.pbs.windows import SchedulerCalendar
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ PBS_HOME = re.compile(r"^PBS_HOME=[\"']?(/[^\"'\r\n]*)", re.M)
 _SHOW_JOBS = (
     'run qmgr -c "set server query_other_jobs = True", or run gisfarm as a PBS operator or manager'
 )
+_PRO_HISTORY_SECONDS = 14 * 86400
 _IDS_TO_NAME = 5
 
 
@@ -52,20 +54,25 @@ class PbsProvider(Provider):
 
     def collect(self, finished_since: int | None = None) -> Farm:
         survey = self._client.survey(finished_since)
-        status, nodes, listing, hidden = survey
+        status, records, listing, hidden = survey
+        if self._client.is_torque:
+            nodes = torque_nodes(records, None if hidden else listing.busy_gpus)
+        else:
+            nodes = pro_nodes(records)
+        queues = [self._queue(name, survey) for name in status.queues]
         jobs = tuple(job for job in listing.jobs.values() if job.queues[0] in status.queues)
         return Farm(
             "pbs",
             lrms_version=status.server.get("pbs_version"),
             cluster_name=status.name.partition(".")[0],
-            queues=tuple(self._queue(name, status, nodes) for name in status.queues),
-            nodes=torque_nodes(nodes, None if hidden else listing.busy_gpus)
-            if self._client.is_torque
-            else pro_nodes(nodes),
+            queues=with_routes(queues, status.queues, nodes, status.name),
+            nodes=nodes,
             jobs=jobs,
             finished_jobs=tuple(listing.finished),
-            problems=tuple(_problems(survey)),
+            problems=(*_problems(survey), *self._misspelt_queues(status.queues)),
             sees_all_jobs=not hidden,
+            finished_jobs_kept_seconds=self._history_seconds(status),
+            finished_jobs_failure=self._client.history_failure,
         )
 
     def checkup(self) -> Iterator[Finding]:
@@ -109,18 +116,34 @@ class PbsProvider(Provider):
         home = PBS_HOME.search(self.runner.read_file(file) or "")
         return home[1].strip() if home else "/var/spool/pbs"
 
-    def _queue(self, name: str, status: ServerStatus, nodes: Records) -> Queue:
-        record, torque = status.queues[name], self._client.is_torque
-        word_bytes = TORQUE_WORD_BYTES if torque else PRO_WORD_BYTES
-        queue = queue_from(name, record, status.server, word_bytes)
+    def _queue(self, name: str, survey: Survey) -> Queue:
+        record, server, nodes = survey.status.queues[name], survey.status.server, survey.nodes
+        queue = queue_from(name, record, server, torque=self._client.is_torque)
         if is_routing(record):
             return queue
-        if torque:
-            needed = {**status.server, **record}.get(NEEDNODES, "")
+        if self._client.is_torque:
+            needed = {**server, **record}.get(NEEDNODES, "")
             node_names = torque_placement(self._own_settings.neednodes.get(name, needed), nodes)
         else:
-            node_names = pro_placement(name, record, status.server, nodes)
-        return self._calendar.apply(replace(queue, node_names=node_names))
+            node_names = pro_placement(name, record, server, nodes)
+            if is_reservation(name, record, nodes):
+                queue = queue.refusing("it is the queue of a reservation")
+        queue = replace(queue, node_names=node_names)
+        return self._calendar.apply(queue, survey.listing.jobs.values())
+
+    def _history_seconds(self, status: ServerStatus) -> int:
+        if self._client.keeps_history(status):
+            return parse_duration(status.server.get("job_history_duration")) or _PRO_HISTORY_SECONDS
+        kept = [
+            parse_duration(record.get("keep_completed", status.server.get("keep_completed"))) or 0
+            for record in status.queues.values()
+            if not is_routing(record)
+        ]
+        return min(kept, default=0)
+
+    def _misspelt_queues(self, queues: Records) -> Iterator[Problem]:
+        for name in sorted(self._own_settings.neednodes.keys() - queues.keys()):
+            yield Problem(f"pbs.neednodes names the queue {name}, which does not exist")
 
     def _check_windows(self, queues: Records) -> Iterator[Finding]:
         configured = [key for key, queue in self.settings.queues.items() if queue.run_windows]
@@ -150,15 +173,6 @@ class PbsProvider(Provider):
                 "compare with `qstat -Qf` as root; if queues have neednodes, "
                 "copy them to the jobmanager's pbs.neednodes",
             )
-        for name in sorted(configured.keys() - queues.keys()):
-            yield Finding("warning", f"pbs.neednodes names the queue {name}, which does not exist")
-        for name, record in queues.items():
-            if admits_by_user_or_group(record):
-                yield Finding(
-                    "warning",
-                    f"the queue {name} has acl_logic_or: "
-                    "users whom only acl_users admits are not published as authorized",
-                )
 
 
 def _problems(survey: Survey) -> Iterator[Problem]:

@@ -1,50 +1,89 @@
-"""Queues: their status, limits, access lists and nodes."""
+"""Queues: their status, limits and nodes, and where the routing ones lead."""
 
 from __future__ import annotations
 
 import re
-from typing import Literal
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
-from gisfarm.model import AccessList, Queue
+from gisfarm.model import Farm, Node, Queue
+from gisfarm.model.queues import either, tightest, ways_in
+from gisfarm.providers.pbs.access import pro_access, torque_access
 from gisfarm.providers.pbs.output import Attributes, Records, is_true, items_of
-from gisfarm.providers.pbs.values import parse_duration, parse_integer, parse_megabytes
-
-# Entries for users, groups and projects are not totals.
-OVERALL_LIMIT = re.compile(r"\[\s*o:PBS_ALL\s*=\s*(\d{1,18})\s*\]")
+from gisfarm.providers.pbs.values import (
+    PRO_WORD_BYTES,
+    TORQUE_WORD_BYTES,
+    parse_duration,
+    parse_integer,
+    parse_megabytes,
+    short_host,
+)
 
 NEEDNODES = "resources_default.neednodes"
+# The entries of a limit that name nobody: the total, and that of each user, group or project.
+COMMON_LIMIT = re.compile(r"\[\s*(o:PBS_ALL|[ugp]:PBS_GENERIC)\s*=\s*(\w{1,24})\s*\]")
 _DEFAULT_CHUNK = "default_chunk."
 _DEFAULT_PARTITION = "pbs-default"
 _RESERVATION_NAME = re.compile(r"[RSM]\d+")
+# What a job is to Torque unless its owner says otherwise.
+_ORDINARY_TYPES = ("batch", "rerunable", "fault_intolerant")
+_MAXIMA = ("max_wall_seconds", "max_cpu_seconds", "max_memory_mb", "max_job_nodes")
+_MINIMA = ("min_job_cpus", "min_job_gpus", "min_wall_seconds", "min_memory_mb")
 
 
 def is_routing(record: Attributes) -> bool:
     return record.get("queue_type", "").lower().startswith("r")
 
 
-def queue_from(name: str, record: Attributes, server: Attributes, word_bytes: int) -> Queue:
+def queue_from(name: str, record: Attributes, server: Attributes, *, torque: bool) -> Queue:
     """A queue without its nodes and windows."""
-    inherited = {**server, **record}
-    is_scheduled = is_routing(record) or bool(partition_of(record)) or _schedules(server)
-    return Queue(
+    inherited, get, routes = {**server, **record}, record.get, is_routing(record)
+    size = partial(parse_megabytes, word_bytes=TORQUE_WORD_BYTES if torque else PRO_WORD_BYTES)
+    most = partial(_most_for_a_job, record, server)
+    # Pro sums a request into `ncpus`, and Torque into `procct`. Each node gives a CPU at least.
+    cpus = ("ncpus", "procct", "procs")
+    queue = Queue(
         name,
-        accepts=is_true(record.get("enabled")),
-        dispatches=is_true(record.get("started")) and is_scheduled,
-        priority=parse_integer(record.get("Priority")),
+        priority=parse_integer(get("Priority")),
         max_wall_seconds=parse_duration(inherited.get("resources_max.walltime")),
         default_wall_seconds=parse_duration(inherited.get("resources_default.walltime")),
         max_cpu_seconds=parse_duration(inherited.get("resources_max.cput")),
         max_running_jobs=_job_limit(record, "max_run", "max_running"),
         max_total_jobs=_job_limit(record, "max_queued", "max_queuable"),
-        max_memory_mb=parse_megabytes(inherited.get("resources_max.mem"), word_bytes),
-        access=(*_access(server), *_access(record)),
+        max_memory_mb=most("mem", size),
+        max_job_cpus=tightest(*map(most, cpus)),
+        max_job_gpus=most("ngpus"),
+        max_job_nodes=tightest(most("nodect"), most("nodes")),
+        min_job_cpus=_highest(parse_integer(get(f"resources_min.{n}")) for n in (*cpus, "nodect")),
+        min_job_gpus=parse_integer(get("resources_min.ngpus")) or None,
+        min_wall_seconds=parse_duration(get("resources_min.walltime")) or None,
+        min_memory_mb=size(get("resources_min.mem")) or None,
+        access=torque_access(record, server, routes=routes)
+        if torque
+        else pro_access(record, server),
     )
+    return _with_status(queue, record, server)
 
 
-def admits_by_user_or_group(record: Attributes) -> bool:
-    """Whether Torque lets in whoever passes either of a queue's lists."""
-    flags = ("acl_logic_or", "acl_user_enable", "acl_group_enable")
-    return all(is_true(record.get(flag)) for flag in flags)
+def _with_status(queue: Queue, record: Attributes, server: Attributes) -> Queue:
+    if not is_true(record.get("enabled")):
+        queue = queue.refusing("it is disabled")
+    if is_true(record.get("from_route_only")):
+        queue = queue.refusing("it takes jobs only from a routing queue")
+    for kind in () if is_routing(record) else items_of(record.get("disallowed_types")):
+        if kind in _ORDINARY_TYPES:
+            queue = queue.refusing(f"it takes no {kind} jobs")
+    if queue.max_total_jobs == 0:
+        queue = queue.refusing("its limit on jobs is 0")
+    if not is_true(record.get("started")):
+        queue = queue.stopped("it is stopped")
+    if not (is_routing(record) or partition_of(record) or _schedules(server)):
+        queue = queue.stopped("the server's scheduling is off")
+    if queue.max_running_jobs == 0:
+        queue = queue.stopped("its limit on running jobs is 0")
+    return queue
 
 
 def _schedules(server: Attributes) -> bool:
@@ -54,26 +93,99 @@ def _schedules(server: Attributes) -> bool:
 
 
 def _job_limit(record: Attributes, new_style: str, old_style: str) -> int | None:
-    overall = OVERALL_LIMIT.search(record.get(new_style, ""))
-    limit = int(overall[1]) if overall else parse_integer(record.get(old_style))
+    overall = dict(COMMON_LIMIT.findall(record.get(new_style, ""))).get("o:PBS_ALL")
+    limit = parse_integer(overall or record.get(old_style))
     return None if limit is None or limit < 0 else limit
 
 
-def _access(record: Attributes) -> list[AccessList]:
-    # The model has no "either list", so there the groups stand for both and nobody is added.
-    kinds: tuple[Literal["user", "group"], ...] = (
-        ("group",) if admits_by_user_or_group(record) else ("user", "group")
+def _most_for_a_job(
+    queue: Attributes,
+    server: Attributes,
+    resource: str,
+    parse: Callable[[str | None], int | None] = parse_integer,
+) -> int | None:
+    """The limit on one job, and the limits on many jobs together, which one alone must fit."""
+    key = f"resources_max.{resource}"
+    limits = [queue.get(key, server.get(key))]
+    for record in (queue, server):
+        for name in ("max_run_res", "max_queued_res"):
+            limits += dict(COMMON_LIMIT.findall(record.get(f"{name}.{resource}", ""))).values()
+        limits += (record.get(f"{name}.{resource}") for name in ("max_user_res", "max_group_res"))
+        limits.append(record.get(f"resources_available.{resource}"))
+    return tightest(*(limit for limit in map(parse, limits) if limit is not None and limit >= 0))
+
+
+def _highest(limits: Iterable[int | None]) -> int | None:
+    return max(filter(None, limits), default=None)
+
+
+def with_routes(
+    queues: Sequence[Queue], records: Records, nodes: tuple[Node, ...], server_name: str
+) -> tuple[Queue, ...]:
+    """Give each routing queue what its destinations offer."""
+    by_name = {queue.name: queue for queue in queues}
+
+    def local(destination: str) -> str | None:
+        name, _, server = destination.partition("@")
+        return name if short_host(server or server_name) == short_host(server_name) else None
+
+    @cache
+    def resolved(name: str) -> Queue:
+        if not is_routing(records[name]):
+            return by_name[name]
+        under_way.add(name)
+        names = list(map(local, items_of(records[name].get("route_destinations"))))
+        enabled = [n for n in names if n in records and is_true(records[n].get("enabled"))]
+        destinations = tuple(resolved(n) for n in enabled if n not in under_way)
+        under_way.remove(name)
+        farm = Farm("pbs", queues=destinations, nodes=nodes)
+        return _routed(by_name[name], farm, leads_elsewhere=None in names)
+
+    under_way: set[str] = set()
+    return tuple(map(resolved, by_name))
+
+
+def _routed(queue: Queue, destinations: Farm, *, leads_elsewhere: bool) -> Queue:
+    """A job must suit the routing queue and one destination. Another server's tell nothing."""
+    others = destinations.queues
+    names = dict.fromkeys(name for other in others for name in other.node_names)
+    queue = replace(queue, node_names=tuple(names))
+    if leads_elsewhere:
+        return queue
+    if not any(other.dispatches for other in others):
+        queue = queue.stopped("none of its destinations takes and starts jobs")
+    if not others:
+        return queue
+    capacities = list(map(destinations.capacity, others))
+    maxima = {name: [getattr(other, name) for other in others] for name in _MAXIMA}
+    maxima["max_job_cpus"] = [one.max_job_cpus if one.total_cpus != 0 else 0 for one in capacities]
+    if any(one.total_gpus for one in capacities):
+        maxima["max_job_gpus"] = [one.max_job_gpus or 0 for one in capacities]
+    limits: dict[str, Any] = {
+        name: tightest(getattr(queue, name), None if None in values else max(values))
+        for name, values in maxima.items()
+    }
+    for name in _MINIMA:
+        lowest = min(getattr(other, name) or 0 for other in others)
+        limits[name] = _highest([getattr(queue, name), lowest])
+    ways = (way for other in others for way in ways_in(other.access))
+    access = either(tuple(dict.fromkeys(queue.access + way)) for way in ways)
+    return replace(queue, access=access, **limits)
+
+
+def is_reservation(name: str, queue: Attributes, nodes: Records) -> bool:
+    """Whether Pro made this queue. Those have an access list; a queue called M40 need not."""
+    return bool(_RESERVATION_NAME.fullmatch(name)) and (
+        is_true(queue.get("acl_user_enable")) or bool(_reserved_for(name, nodes))
     )
-    return [
-        AccessList(kind, tuple(map(_rule, items_of(record.get(f"acl_{kind}s")))))
-        for kind in kinds
-        if is_true(record.get(f"acl_{kind}_enable"))
-    ]
 
 
-def _rule(entry: str) -> tuple[bool, str]:
-    """From `alice`, `-bob@*.example.org`, or a lone sign, which stands for everyone."""
-    return not entry.startswith("-"), entry.lstrip("+-").partition("@")[0] or "*"
+def _reserved_for(name: str, nodes: Records) -> tuple[str, ...]:
+    return tuple(
+        node_name
+        for node_name, node in nodes.items()
+        if name in (item.partition(".")[0] for item in items_of(node.get("resv")))
+    )
 
 
 def torque_placement(neednodes: str, nodes: Records) -> tuple[str, ...]:
@@ -92,15 +204,8 @@ def torque_placement(neednodes: str, nodes: Records) -> tuple[str, ...]:
 def pro_placement(
     name: str, queue: Attributes, server: Attributes, nodes: Records
 ) -> tuple[str, ...]:
-    if _RESERVATION_NAME.fullmatch(name):
-        reserved = tuple(
-            node_name
-            for node_name, node in nodes.items()
-            if name in (item.partition(".")[0] for item in items_of(node.get("resv")))
-        )
-        # A reservation's queue always has an access list; a queue called M40 need not.
-        if reserved or is_true(queue.get("acl_user_enable")):
-            return reserved if is_true(queue.get("started")) else ()
+    if is_reservation(name, queue, nodes):
+        return _reserved_for(name, nodes) if is_true(queue.get("started")) else ()
     own = {key: node for key, node in nodes.items() if node.get("queue") == name}
     candidates = own or {
         key: node

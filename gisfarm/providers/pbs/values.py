@@ -76,6 +76,10 @@ def parse_megabytes(text: str | None, word_bytes: int = PRO_WORD_BYTES) -> int |
     return int(-(-float(match[1]) * unit // 1024**2))
 
 
+def short_host(name: str) -> str:
+    return re.split("[.:]", name)[0].lower()
+
+
 def count_slots(ranges: str) -> int:
     """How many slots a list such as `0-2,7` names."""
     matches = filter(None, map(_SLOT_RANGE.fullmatch, ranges.split(",")))

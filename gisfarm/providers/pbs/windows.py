@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import groupby
 
-from gisfarm.model import Queue, Window
+from gisfarm.model import Job, Queue, Window
 from gisfarm.model.windows import MINUTES_PER_DAY, time_zone
 from gisfarm.runner import Runner
 
 _DEFAULT_PREFIXES = {"dedicated": "ded", "primetime": "p_", "nonprimetime": "np_"}
+_SHUT_OUT = {
+    "dedicated": "Dedicated time conflict",
+    "primetime": "Job will run in primetime only",
+    "nonprimetime": "Job will run in nonprimetime only",
+}
 _PREFIX = re.compile(r'^[ \t]*(dedicated|primetime|nonprimetime)_prefix\s*:\s*"?([^\s"]+)', re.M)
 _DATE = r"(\d\d?)/(\d\d?)/(\d{4}|\d\d)[ \t]+(\d\d?):(\d\d)"
 _DEDICATED = re.compile(rf"^[ \t]*{_DATE}[ \t]+{_DATE}", re.M)
@@ -48,20 +54,26 @@ class SchedulerCalendar:
             hour=0, minute=0, second=0, tzinfo=None
         )
 
-    def apply(self, queue: Queue) -> Queue:
+    def apply(self, queue: Queue, jobs: Iterable[Job]) -> Queue:
         """An execution queue with its windows, not dispatching while they are shut."""
         kind = self._kind_of(queue.name)
         in_dedicated_time = self._any_open(self._dedicated or ())
         windows: tuple[Window, ...] = ()
-        is_open = not in_dedicated_time
+        is_open = True
         if kind == "dedicated" and self._dedicated is not None:
             today = Window.once(self._today, self._today, self._runner.zone).start_minute
             windows = tuple(window for window in self._dedicated if window.end_minute > today)
             is_open = in_dedicated_time
         elif kind in ("primetime", "nonprimetime") and self._holidays_file is not None:
-            windows, is_its_time = self._prime_windows(self._holidays_file, kind == "primetime")
-            is_open = is_open and is_its_time
-        return replace(queue, run_windows=windows, dispatches=queue.dispatches and is_open)
+            windows, is_open = self._prime_windows(self._holidays_file, kind == "primetime")
+        elif kind and self.lacks_windows_of(queue.name):
+            # Without the files, the scheduler still says so of the jobs that wait.
+            reasons = {job.pending_reason for job in jobs if job.queues[0] == queue.name}
+            is_open = f"Not Running: {_SHUT_OUT[kind]}" not in reasons
+        if in_dedicated_time and kind != "dedicated":
+            queue = queue.stopped("it is dedicated time")
+        queue = replace(queue, run_windows=windows)
+        return queue if is_open else queue.stopped("its run window is shut")
 
     def lacks_windows_of(self, name: str) -> bool:
         """Whether a queue's name asks for windows from a file that cannot be read."""
