@@ -24,7 +24,7 @@ from gisfarm.history.store import open_history
 from gisfarm.model import Queue
 from gisfarm.model.changes import compare_jobs
 from gisfarm.model.lifecycle import lifecycle_of
-from gisfarm.waits import add_wait_estimates
+from gisfarm.waits import WaitMemory, add_wait_estimates
 from gisfarm.waits.scoring import ESTIMATOR, forecasts, score
 from gisfarm.waits.traces import queues_of_trace
 from tests.support.command import CHECKOUT
@@ -118,7 +118,9 @@ def cost(settings):
         before, changes = compare_jobs(before, farm.jobs)
         compared = time.process_time()
         snapshot = sample_snapshot(farm, collected_at=now)
-        add_wait_estimates(settings, snapshot, lifecycle_of(snapshot, changes), learn=True)
+        memory = WaitMemory(settings.state_path, snapshot)
+        add_wait_estimates(settings, snapshot, lifecycle_of(snapshot, changes), memory)
+        memory.save()
         estimating.append(time.process_time() - compared)
         comparing.append(compared - began)
     steady = statistics.median(estimating[1:])

@@ -10,8 +10,8 @@ from docs.generate import parsers_below
 from gisfarm.attributes import KINDS
 from gisfarm.cli import build_parser
 from gisfarm.config.reference import describe
+from gisfarm.metrics import METRICS
 from gisfarm.schemas.farm_schema import OID
-from gisfarm.web.metrics import METRICS
 
 _SYNTAXES = {
     "seconds": "integer",

@@ -54,6 +54,9 @@ _NAMES_BY_MODULE = {
     "runner": "Runner",
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
+# Type checkers go by the imports above, and could not read this.
+if not TYPE_CHECKING:
+    __all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:

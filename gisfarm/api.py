@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gisfarm.config import Settings, load_settings
-from gisfarm.cycle.detection import choose_jobmanagers
-from gisfarm.cycle.observing import observe
+from gisfarm.cycle.request import Request
+from gisfarm.cycle.run import run
 from gisfarm.directory.reader import JobFilter, PublishedJob, PublishedQueue, Reader
 from gisfarm.errors import CollectionError
 from gisfarm.model import Snapshot
@@ -24,12 +24,11 @@ def collect(
 
     A jobmanager that fails has the health `stale`. Raises CollectionError if none has any data.
     """
-    settings = settings or load_settings()
-    jobmanagers = choose_jobmanagers(settings, provider, Path(replay) if replay else None)
-    observations = observe(settings, jobmanagers)
-    if not any(seen.has_data for seen in observations):
-        raise CollectionError("; ".join(str(one) for s in observations for one in s.complaints))
-    return [seen.snapshot for seen in observations]
+    request = Request("collect", provider, Path(replay) if replay else None)
+    _, messages, snapshots = run(settings or load_settings(), request)
+    if all(snapshot.collected_at is None for snapshot in snapshots):
+        raise CollectionError("; ".join(map(str, messages)))
+    return list(snapshots)
 
 
 def read_queues(

@@ -14,6 +14,7 @@ from docs.generate import exact_files
 from docs.transcripts import fresh_pages, timeless
 from gisfarm.cli import build_parser
 from gisfarm.config import load_settings
+from gisfarm.model import Farm
 from tests.support.command import CHECKOUT, gisfarm
 
 # These hold only directives for Sphinx, whose build checks them.
@@ -129,4 +130,16 @@ def test_every_name_of_the_api_is_there_for_programs_and_type_checkers():
     source = (CHECKOUT / "gisfarm/__init__.py").read_text()
     declared = set(re.findall(r" as (\w+)$", source, re.MULTILINE))
     assert declared == set(dir(api)) - {"__version__"}
-    assert all(getattr(api, name) for name in declared)
+    starred = {}
+    exec("from gisfarm import *", starred)
+    assert starred.keys() - {"__builtins__"} == declared
+    assert (starred["collect"].__module__, starred["Farm"]) == ("gisfarm.api", Farm)
+
+
+def test_the_manual_uses_only_names_of_the_api():
+    pages = [CHECKOUT / "README.rst", *CHECKOUT.glob("docs/*.rst")]
+    text = "".join(page.read_text(encoding="utf-8") for page in pages)
+    used = set(re.findall(r"\bgisfarm\.(\w+)\(", text))
+    for names in re.findall(r"from gisfarm import ([\w, ]+)", text):
+        used.update(names.replace(",", " ").split())
+    assert {"collect", "Provider"} <= used <= set(api.__all__)

@@ -14,14 +14,14 @@ import pytest
 
 from gisfarm.cli import main
 from gisfarm.config import Settings
-from gisfarm.cycle.detection import choose_jobmanagers
+from gisfarm.cycle.batch_systems import choose_batch_systems
 from gisfarm.cycle.overrides import apply_overrides
-from gisfarm.cycle.printing import ldif_of
 from gisfarm.demo import RECORDING
 from gisfarm.errors import CollectionError
 from gisfarm.history.recording import record_ended_jobs
 from gisfarm.ldif import parse_dn, parse_entries
 from gisfarm.model.changes import JobChanges
+from gisfarm.schemas.trees import format_trees
 from tests.support.command import CHECKOUT
 from tests.support.samples import sample_snapshot
 from tests.support.standins import RECORDINGS
@@ -73,7 +73,7 @@ def mutant(data, dice):
     ids=lambda folder: folder.name,
 )
 def test_what_a_batch_system_prints(folder, tmp_path):
-    (jobmanager,) = choose_jobmanagers(Settings(), replay=folder)
+    (jobmanager,) = choose_batch_systems(Settings(), replay=folder)
     runner = jobmanager.new_runner()
     sound, start, used = dict(runner.answers), runner.start, []
     runner.start = lambda argv, env=None: used.append(tuple(argv)) or start(argv, env)
@@ -89,7 +89,7 @@ def test_what_a_batch_system_prints(folder, tmp_path):
             snapshot = sample_snapshot(apply_overrides(farm, jobmanager.settings, 0, "UTC"))
             record_ended_jobs(Settings(), snapshot, JobChanges(removed=farm.jobs))
             schemas = ["farm"] if seed % 10 else ["glue2", "glue1"]
-            text = "".join(ldif_of([snapshot], schemas, Settings()))
+            text = "".join(format_trees(Settings(), [snapshot], schemas))
             dns = [parse_dn(entry.dn) for entry in parse_entries(text.split("\n"))]
             assert len(dns) == len(set(dns)), (seed, argv)
 

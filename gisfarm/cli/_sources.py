@@ -16,7 +16,7 @@ from gisfarm.config.providers import built_in
 from gisfarm.config.settings import SchemaName
 
 if TYPE_CHECKING:
-    from gisfarm.cycle.outcome import Outcome
+    from gisfarm.cycle.run import Outcome
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,8 @@ from urllib.parse import quote
 from gisfarm.cli import print_error
 from gisfarm.config import Settings, load_settings
 from gisfarm.config.jobmanagers import JobManagerSettings
-from gisfarm.cycle.detection import FIRST_LOOK_BACK_SECONDS, JobManager, choose_jobmanagers
+from gisfarm.cycle.backlog import FIRST_LOOK_BACK_SECONDS
+from gisfarm.cycle.batch_systems import BatchSystem, choose_batch_systems
 from gisfarm.errors import EXIT_FAILED, EXIT_OK, CollectionError, GisfarmError, UsageError
 from gisfarm.model import Farm
 from gisfarm.providers.base import Aliases
@@ -64,26 +65,26 @@ def run(args: argparse.Namespace) -> int:
     return exit_code
 
 
-def _choose(settings: Settings, provider: str | None) -> list[JobManager]:
+def _choose(settings: Settings, provider: str | None) -> list[BatchSystem]:
     """Where no batch system answers, those that are installed: their failure is worth recording."""
 
     try:
-        return choose_jobmanagers(settings, provider)
+        return choose_batch_systems(settings, provider)
     except CollectionError:
         configured = (*settings.jobmanagers, JobManagerSettings())[0]
         names = list(installed_batch_systems(LiveRunner(configured)))
         if not names:
             raise
-        return [JobManager(configured, name) for name in names]
+        return [BatchSystem(configured, name) for name in names]
 
 
-def record(jobmanager: JobManager, folder: Path) -> Farm | CollectionError:
+def record(jobmanager: BatchSystem, folder: Path) -> Farm | CollectionError:
     """Record one collection, whether it works or not, and return how it went."""
     return _record(jobmanager, jobmanager.new_runner(), folder)
 
 
 def record_anonymously(
-    jobmanager: JobManager, folder: Path, aliases: Aliases
+    jobmanager: BatchSystem, folder: Path, aliases: Aliases
 ) -> Farm | CollectionError:
     """Record, then record a replay of that in which the provider rewrites every answer.
 
@@ -111,7 +112,7 @@ def record_anonymously(
     return real
 
 
-def _record(jobmanager: JobManager, runner: Runner, folder: Path) -> Farm | CollectionError:
+def _record(jobmanager: BatchSystem, runner: Runner, folder: Path) -> Farm | CollectionError:
     recorder = RecordingRunner(runner, folder, jobmanager.provider)
     try:
         return jobmanager.collect(recorder, runner.now - FIRST_LOOK_BACK_SECONDS)

@@ -52,11 +52,11 @@ def run(args: argparse.Namespace) -> int:
 
 def _jobmanager(name: str | None) -> dict[str, Any]:
     """The batch system's settings, with what this shell has and cron would lack."""
-    from gisfarm.cycle.detection import choose_jobmanagers
+    from gisfarm.cycle.batch_systems import choose_batch_systems
     from gisfarm.providers.registry import load_provider
 
     try:
-        name = choose_jobmanagers(Settings(), name)[0].provider
+        name = choose_batch_systems(Settings(), name)[0].provider
     except CollectionError:
         return {}
     provider = load_provider(name)

@@ -5,6 +5,8 @@ import sys
 
 from gisfarm.cli import _sources
 from gisfarm.config import load_settings
+from gisfarm.cycle import run as cycle
+from gisfarm.cycle.request import Request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,15 +19,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gisfarm.cycle.detection import choose_jobmanagers
-    from gisfarm.cycle.printing import bdii_state_dir, print_for_bdii, print_ldif
-
     _sources.prepare_process()
     settings = load_settings(args.config)
     schemas = _sources.chosen_schemas(args, settings)
     if args.bdii and not args.schema:
         schemas = [schema for schema in schemas if schema != "farm"] or ["glue2", "glue1"]
-    state_dir = bdii_state_dir(settings) if args.bdii else None
-    jobmanagers = choose_jobmanagers(settings, args.provider, args.replay, state_dir=state_dir)
-    write = print_for_bdii if args.bdii else print_ldif
-    return _sources.report(write(settings, jobmanagers, schemas, sys.stdout))
+    request = Request(
+        "bdii" if args.bdii else "ldif",
+        args.provider,
+        args.replay,
+        schemas,
+        output=sys.stdout.write,
+    )
+    return _sources.report(cycle.run(settings, request))

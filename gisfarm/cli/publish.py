@@ -5,7 +5,8 @@ import sys
 
 from gisfarm.cli import _sources
 from gisfarm.cli._progress import progress
-from gisfarm.config import Settings, load_settings
+from gisfarm.config import load_settings
+from gisfarm.cycle import run as cycle
 from gisfarm.cycle.request import Request
 
 
@@ -24,27 +25,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _sources.prepare_process()
-    from gisfarm.cycle.publishing import publish
-
     settings = load_settings(args.config)
-    schemas = _sources.chosen_schemas(args, settings)
     with progress() as report:
         request = Request(
-            schemas, bool(args.schema), args.provider, args.replay, args.ldap, args.verify, report
+            "dry-run" if args.dry_run else "publish",
+            args.provider,
+            args.replay,
+            _sources.chosen_schemas(args, settings),
+            schemas_by_flag=bool(args.schema),
+            url=args.ldap,
+            verify=args.verify,
+            output=sys.stdout.write,
+            progress=report,
         )
-        if args.dry_run:
-            return _dry_run(settings, request)
-        outcome = publish(settings, request)
+        outcome = cycle.run(settings, request)
     return _sources.report(outcome)
-
-
-def _dry_run(settings: Settings, request: Request) -> int:
-    from gisfarm.cycle.delivery import Delivery
-    from gisfarm.cycle.detection import choose_jobmanagers
-    from gisfarm.cycle.observing import observe
-    from gisfarm.cycle.outcome import outcome_of
-    from gisfarm.ldif import format_change
-
-    observations = observe(settings, choose_jobmanagers(settings, request.provider, request.replay))
-    sys.stdout.writelines(map(format_change, Delivery(settings, request).preview(observations)))
-    return _sources.report(outcome_of(observations))

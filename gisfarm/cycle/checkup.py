@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator
 
 from gisfarm.config import Settings
-from gisfarm.config.jobmanagers import JobManagerSettings
-from gisfarm.cycle.detection import JobManager, choose_jobmanagers
-from gisfarm.cycle.overrides import apply_overrides, matches
+from gisfarm.cycle.batch_systems import BatchSystem, choose_batch_systems
+from gisfarm.cycle.overrides import apply_overrides, unknown_queues
 from gisfarm.errors import Finding, GisfarmError
 from gisfarm.model import Farm, Job, Queue, Snapshot
+from gisfarm.runner import Runner
 from gisfarm.schemas.rendering import Renderer
 from gisfarm.schemas.trees import tree_of
 
@@ -38,7 +38,7 @@ def check_templates(settings: Settings) -> Iterator[Finding]:
     if not settings.templates:
         return
     job = Job("1", "running", ("queue",), "user", start_time=1, hosts=("node",))
-    farm = Farm("slurm", queues=(Queue("queue"),), jobs=(job,))
+    farm = Farm("batch", queues=(Queue("queue"),), jobs=(job,))
     snapshot = Snapshot("site", "host", "name", "contact", farm, collected_at=1, valid_until=2)
     renderer = Renderer(settings.templates)
     for schema in settings.schemas:
@@ -47,26 +47,29 @@ def check_templates(settings: Settings) -> Iterator[Finding]:
 
 
 def check_batch_systems(settings: Settings) -> Iterator[Finding]:
-    for jobmanager in choose_jobmanagers(settings):
+    answers = []
+    for system in choose_batch_systems(settings):
         try:
-            for finding in _check_jobmanager(jobmanager):
-                yield finding._replace(message=f"{jobmanager.name}: {finding.message}")
+            runner = system.new_runner()
+            collected = system.first_answer or system.collect(runner, None)
+            answers.append((system.settings, collected))
+            for finding in _check_batch_system(system, runner, collected):
+                yield finding._replace(message=f"{system.name}: {finding.message}")
         except GisfarmError as error:
             remedy = error.remedy or "check that the server is up and the command works by hand"
-            yield Finding("critical", f"{jobmanager.name}: {error}", remedy)
+            yield Finding("critical", f"{system.name}: {error}", remedy)
+    yield from unknown_queues(settings, answers)
 
 
-def _check_jobmanager(jobmanager: JobManager) -> Iterator[Finding]:
-    runner = jobmanager.new_runner()
-    collected = jobmanager.first_answer or jobmanager.collect(runner, None)
-    farm = apply_overrides(collected, jobmanager.settings, runner.now, runner.zone)
+def _check_batch_system(system: BatchSystem, runner: Runner, collected: Farm) -> Iterator[Finding]:
+    farm = apply_overrides(collected, system.settings, runner.now, runner.zone)
     yield Finding(
         "ok",
         f"{farm.lrms_type} {farm.lrms_version or ''} answers, with {len(farm.queues)} queues, "
         f"{len(farm.nodes)} nodes and {len(farm.jobs)} jobs",
     )
     try:
-        own_findings = list(jobmanager.new_provider(runner).checkup())
+        own_findings = list(system.new_provider(runner).checkup())
     finally:
         runner.close()
     yield from own_findings
@@ -76,19 +79,20 @@ def _check_jobmanager(jobmanager: JobManager) -> Iterator[Finding]:
             f"published as degraded: {problem}",
             "mend the cause named; if it is gisfarm's, report it with `gisfarm capture`",
         )
-    yield from _check_overrides(collected, jobmanager.settings)
+    yield from _check_usable_nodes(farm)
     yield from _check_homogeneity(farm)
 
 
-def _check_overrides(farm: Farm, settings: JobManagerSettings) -> Iterator[Finding]:
-    names = [queue.name for queue in farm.queues]
-    for pattern in settings.queues:
-        if not any(matches(pattern, name) for name in names):
-            yield Finding(
-                "warning",
-                f"the settings for the queue '{pattern}' match no queue",
-                f"use one of {', '.join(names[:20])}, in the same letter case",
-            )
+def _check_usable_nodes(farm: Farm) -> Iterator[Finding]:
+    remedy = "see in the batch system why they are down or drained, and bring them back"
+    if farm.nodes and not any(node.usable for node in farm.nodes):
+        yield Finding("critical", "no node can take work, so no job can start", remedy)
+        return
+    for queue in farm.queues:
+        nodes = farm.nodes_of(queue)
+        # A queue that takes no jobs has been put out of use on purpose.
+        if queue.accepts and nodes and not any(node.usable for node in nodes):
+            yield Finding("warning", f"no node of the queue {queue.name} can take work", remedy)
 
 
 def _check_homogeneity(farm: Farm) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""Takes the snapshots of one run to the directory."""
+"""Plans what the directory lacks of one run's snapshots, and prints or applies that."""
 
 from __future__ import annotations
 
@@ -6,38 +6,41 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
-from gisfarm.cycle.observing import Observation
+from gisfarm.cycle.observation import Observation
 from gisfarm.cycle.request import Request
 from gisfarm.directory.client import FullError, Writer
 from gisfarm.directory.installation import GLUE_REMEDY, find_glue_schemas
-from gisfarm.directory.ledger import Ledgers, Origin
-from gisfarm.directory.sync import JobSet, RefusedError, Synchronizer
+from gisfarm.directory.ledger import Ledger, Ledgers, Origin
+from gisfarm.directory.sync import JobSet, Plan, RefusedError, Synchronizer
 from gisfarm.directory.target import writing_target
 from gisfarm.errors import ConfigError, DirectoryError, GisfarmError
-from gisfarm.ldif import Change
-from gisfarm.model import Problem
+from gisfarm.ldif import format_change
+from gisfarm.model import Farm, Problem, Snapshot
 from gisfarm.schemas.rendering import Renderer
 from gisfarm.schemas.tree import Tree
 from gisfarm.schemas.trees import tree_of
 
 
+class _Update(NamedTuple):
+    snapshot: Snapshot
+    schema: SchemaName
+    plan: Plan
+
+
 class Delivery:
     """Making one does all that needs no snapshot, so it can be made during collection."""
 
-    def __init__(
-        self, settings: Settings, request: Request, writers_lock: Sequence[int] = ()
-    ) -> None:
+    def __init__(self, settings: Settings, request: Request, writers_lock: Sequence[int]) -> None:
         writer = Writer(writing_target(settings, request.url), writers_lock)
-        self._settings, self._request = settings, request
+        self._settings, self._request, self._has_lock = settings, request, bool(writers_lock)
         self._server = "private" if writer.target.is_private else writer.target.url
-        cache_folder = settings.state_path / "compiled" if writers_lock else None
-        self._renderer = Renderer(settings.templates, cache_folder)
+        self._renderer = Renderer(settings.templates, settings.state_path / "compiled")
         for schema in request.schemas:
             self._renderer.compile(schema)
-        self._root_dns: list[str] = []
         self._sync = Synchronizer(
             writer,
             Ledgers(settings.state_path),
@@ -45,46 +48,65 @@ class Delivery:
             verify_every_seconds=0 if request.verify else settings.ldap.verify_every,
             progress=request.progress,
         )
+        self._updates: list[_Update] = []
+        self._retirements: list[Plan] = []
+        # A tree that fails spares the others.
+        self.failures: list[GisfarmError] = []
 
-    def deliver(self, observations: Sequence[Observation]) -> list[GisfarmError]:
-        """Publish each jobmanager in each schema, and return what failed."""
-        failures: list[GisfarmError] = []
+    def plan(self, observations: Sequence[Observation]) -> None:
+        """Plan each jobmanager's tree in each schema, and the removal of forgotten trees."""
         for schema in self._request.schemas:
             for seen in observations:
+                with self._noting(schema):
+                    self._updates.append(self._plan_tree(seen, schema))
+        if observations and not (self.failures or self._request.provider or self._request.replay):
+            with self._noting():
+                self._retirements = list(map(self._sync.plan_retirement, self._forgotten_trees()))
+
+    def print(self) -> None:
+        """Print the changes that `apply` would send."""
+        added: set[str] = set()
+        for plan in (*(update.plan for update in self._updates), *self._retirements):
+            # Trees share their parents.
+            plan.foundation = [change for change in plan.foundation if change.dn not in added]
+            added.update(change.dn for change in plan.foundation)
+            with self._noting():
+                for change in plan.changes():
+                    self._request.output(format_change(change))
+
+    def apply(self) -> None:
+        for update in self._updates:
+            with self._noting(update.schema):
                 try:
-                    self._publish(seen, schema)
-                except GisfarmError as error:
-                    failures.append(_with_glue_remedy(error) if schema != "farm" else error)
-        if observations and not (failures or self._request.provider or self._request.replay):
-            self._retire_forgotten_trees()
-        return failures
+                    self._sync.apply(update.plan)
+                except (RefusedError, FullError, ConfigError):
+                    with contextlib.suppress(GisfarmError):
+                        self._mark_degraded(update.snapshot, update.schema)
+                    raise
+        # An old tree stays until the one that replaces it is whole.
+        for plan in () if self.failures else self._retirements:
+            with self._noting():
+                self._sync.apply(plan)
+        if self._has_lock:
+            self._renderer.save_compiled()
 
-    def preview(self, observations: Sequence[Observation]) -> Iterator[Change]:
-        """The changes that `deliver` would send for the jobmanagers that have data."""
-        for schema in self._request.schemas:
-            for seen in filter(lambda seen: seen.has_data, observations):
-                yield from self._sync.preview(
-                    self._tree(seen, schema), _job_set(seen), self._origin(schema)
-                )
+    def _plan_tree(self, seen: Observation, schema: SchemaName) -> _Update:
+        snapshot, origin = seen.snapshot, self._origin(schema)
+        tree = self._tree(snapshot, schema)
+        if seen.has_data and not self._directory_knows_better(snapshot, schema, tree):
+            jobs = JobSet(snapshot.farm.jobs, seen.serial, seen.previous_serial, seen.changes)
+            return _Update(snapshot, schema, self._sync.plan(tree, jobs, origin))
+        # Say that the jobmanager fails, and leave its data as it is.
+        farm = Farm(seen.system.provider, sees_all_jobs=False)
+        snapshot = replace(snapshot, farm=farm, collected_at=None, valid_until=None)
+        root = self._tree(snapshot, schema)
+        plan = self._sync.plan_root(root, origin, expire_queues=schema == "farm")
+        return _Update(snapshot, schema, plan)
 
-    def _publish(self, seen: Observation, schema: SchemaName) -> None:
-        tree = self._tree(seen, schema)
-        self._root_dns.append(tree.root.dn)
-        if not seen.has_data or self._directory_knows_better(seen, schema, tree):
-            self._sync.update_root(self._tree(seen.without_data(), schema), self._origin(schema))
-            if schema == "farm":
-                self._sync.mark_expired_queues(tree.root.dn)
-            return
-        try:
-            self._sync.publish(tree, _job_set(seen), self._origin(schema))
-        except (RefusedError, FullError, ConfigError):
-            with contextlib.suppress(GisfarmError):
-                self._mark_degraded(seen, schema)
-            raise
-
-    def _retire_forgotten_trees(self) -> None:
-        """Remove what this configuration published once, as under an older name, but no more."""
-        for ledger in self._sync.ledgers.others(self._server, self._root_dns):
+    def _forgotten_trees(self) -> Iterator[Ledger]:
+        """What this configuration published once, as under an older name, but no more."""
+        root_dns = [update.plan.ledger.root_dn for update in self._updates]
+        for ledger in self._sync.ledgers.others(self._server, root_dns):
             origin = ledger.origin
             by_flag = origin.by_flag or self._request.schemas_by_flag
             if (
@@ -92,23 +114,21 @@ class Delivery:
                 and origin.config_file in (None, str(self._settings.source))
                 and self._sync.now - ledger.published_at > self._settings.validity
             ):
-                self._sync.retire(ledger)
+                yield ledger
 
-    def _directory_knows_better(self, seen: Observation, schema: SchemaName, tree: Tree) -> bool:
+    def _directory_knows_better(self, snapshot: Snapshot, schema: SchemaName, tree: Tree) -> bool:
         """While the state folder cannot be written, the last good snapshot falls behind."""
-        snapshot = seen.snapshot
         return bool(schema == "farm" and snapshot.failure) and self._sync.holds_newer_than(
             tree.root.dn, snapshot.collected_at or 0
         )
 
-    def _mark_degraded(self, seen: Observation, schema: SchemaName) -> None:
-        problem = Problem("some entries could not be written")
-        farm = replace(seen.snapshot.farm, problems=(*seen.snapshot.farm.problems, problem))
-        degraded = replace(seen, snapshot=replace(seen.snapshot, farm=farm))
-        self._sync.update_root(self._tree(degraded, schema), self._origin(schema))
+    def _mark_degraded(self, snapshot: Snapshot, schema: SchemaName) -> None:
+        problems = (*snapshot.farm.problems, Problem("some entries could not be written"))
+        degraded = replace(snapshot, farm=replace(snapshot.farm, problems=problems))
+        self._sync.apply(self._sync.plan_root(self._tree(degraded, schema), self._origin(schema)))
 
-    def _tree(self, seen: Observation, schema: SchemaName) -> Tree:
-        return tree_of(seen.snapshot, schema, self._settings, self._renderer)
+    def _tree(self, snapshot: Snapshot, schema: SchemaName) -> Tree:
+        return tree_of(snapshot, schema, self._settings, self._renderer)
 
     def _origin(self, schema: SchemaName) -> Origin:
         # A recording is no configuration's for good: any later live run may retire it.
@@ -117,12 +137,11 @@ class Delivery:
             self._server, schema, str(source) if source else None, self._request.schemas_by_flag
         )
 
-
-def _with_glue_remedy(error: GisfarmError) -> GisfarmError:
-    if isinstance(error, DirectoryError) and not find_glue_schemas():
-        error.remedy = GLUE_REMEDY
-    return error
-
-
-def _job_set(seen: Observation) -> JobSet:
-    return JobSet(seen.snapshot.farm.jobs, seen.serial, seen.previous_serial, seen.changes)
+    @contextlib.contextmanager
+    def _noting(self, schema: SchemaName = "farm") -> Iterator[None]:
+        try:
+            yield
+        except GisfarmError as error:
+            if schema != "farm" and isinstance(error, DirectoryError) and not find_glue_schemas():
+                error.remedy = GLUE_REMEDY
+            self.failures.append(error)

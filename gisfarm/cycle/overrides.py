@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from gisfarm.config import Settings
 from gisfarm.config.jobmanagers import JobManagerSettings, QueueSettings
-from gisfarm.model import Farm, Problem, Queue, Window
+from gisfarm.errors import Finding
+from gisfarm.model import Farm, FinishedJob, Problem, Queue, Window
 
 _QUEUE_FIELD_OF_SETTING = {
     "contact": "contact",
@@ -31,11 +34,10 @@ def apply_overrides(farm: Farm, settings: JobManagerSettings, now: int, zone: st
     farm = _without_repeats(farm)
     shown, hidden = [], []
     for queue in farm.queues:
-        overrides = [one for name, one in settings.queues.items() if matches(name, queue.name)]
-        if next((one.hide for one in reversed(overrides) if one.hide is not None), False):
+        if _is_hidden(settings, queue.name):
             hidden.append(queue)
         else:
-            shown.append(_overridden(queue, overrides, now, zone))
+            shown.append(_overridden(queue, _overrides(settings, queue.name), now, zone))
     hidden_nodes = {name for queue in hidden for name in queue.node_names}
     if hidden_nodes:
         hidden_nodes.difference_update(*(queue.node_names for queue in shown))
@@ -44,8 +46,53 @@ def apply_overrides(farm: Farm, settings: JobManagerSettings, now: int, zone: st
         cluster_name=settings.cluster or farm.cluster_name,
         queues=tuple(shown),
         nodes=tuple(node for node in farm.nodes if node.name not in hidden_nodes),
+        finished_jobs=_finished_in_shown_queues(farm, settings),
     )
     return _without_homeless_jobs(farm, {queue.name for queue in hidden})
+
+
+def unknown_queues(
+    settings: Settings, answers: Sequence[tuple[JobManagerSettings, Farm]]
+) -> Iterator[Finding]:
+    """The names of queues in the settings that fit none of those collected."""
+    sections: list[tuple[str, Iterable[str], list[Farm]]] = [
+        ("jobmanagers.queues", own.queues, [farm]) for own, farm in answers
+    ]
+    # This section is about all jobmanagers, so all must have answered.
+    if answers and len(answers) >= len(settings.jobmanagers):
+        sections.append(("grid.queues", settings.grid.queues, [farm for _, farm in answers]))
+    for key, patterns, farms in sections:
+        names = list(dict.fromkeys(queue.name for farm in farms for queue in farm.queues))
+        for pattern in patterns:
+            if not any(matches(pattern, name) for name in names):
+                yield Finding(
+                    "warning",
+                    f"{settings.source}: {key}: the settings for the queue '{pattern}' "
+                    "match no queue, and so have no effect",
+                    f"use one of {', '.join(names[:20])}, in the same letter case",
+                )
+
+
+def _overrides(settings: JobManagerSettings, queue_name: str) -> list[QueueSettings]:
+    return [one for pattern, one in settings.queues.items() if matches(pattern, queue_name)]
+
+
+def _is_hidden(settings: JobManagerSettings, queue_name: str) -> bool:
+    overrides = reversed(_overrides(settings, queue_name))
+    return next((one.hide for one in overrides if one.hide is not None), False)
+
+
+def _finished_in_shown_queues(farm: Farm, settings: JobManagerSettings) -> tuple[FinishedJob, ...]:
+    """Hidden by name, since a job may have ended in a queue that has since been removed."""
+    names = {name for one in farm.finished_jobs for name in one.job.queues}
+    if not (hidden := {name for name in names if _is_hidden(settings, name)}):
+        return farm.finished_jobs
+    kept = []
+    for one in farm.finished_jobs:
+        queues = tuple(name for name in one.job.queues if name not in hidden)
+        if queues or not one.job.queues:
+            kept.append(one._replace(job=one.job._replace(queues=queues)))
+    return tuple(kept)
 
 
 def _without_repeats(farm: Farm) -> Farm:

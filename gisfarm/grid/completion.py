@@ -15,10 +15,9 @@ from gisfarm.grid.vos import Vos
 from gisfarm.model import Problem, Snapshot
 
 
-def complete(settings: Settings, snapshot: Snapshot) -> Snapshot:
+def complete(settings: Settings, snapshot: Snapshot, cache: Cache) -> Snapshot:
     grid, farm = settings.grid, snapshot.farm
     problems: list[Problem] = []
-    cache = Cache(settings.state_path, snapshot.id)
     users = LocalUsers(cache)
     mapfile = read_mapfile(grid.mapfile, problems) if grid.mapfile else Mapfile({}, {})
     vos = Vos(grid.vos, mapfile, users)
@@ -29,6 +28,5 @@ def complete(settings: Settings, snapshot: Snapshot) -> Snapshot:
     # The jobs of a stale snapshot keep the identities and the counts that they had.
     if not snapshot.failure:
         farm = vos.count_jobs(identify(grid, replace(snapshot, farm=farm), vos, cache, problems))
-        cache.save()
     farm = replace(farm, problems=(*farm.problems, *dict.fromkeys(problems)))
     return replace(snapshot, farm=farm)

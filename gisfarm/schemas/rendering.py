@@ -63,13 +63,14 @@ class Renderer:
             raise ConfigError(f"templates: {site_folder} is not a folder")
         self._site_folder = site_folder
         self._values: list[object] = []
+        self._compiled = CompiledTemplates(cache_folder) if cache_folder else None
         self.environment = _Environment(
             loader=jinja2.FunctionLoader(self._load),
             finalize=self._mark,
             undefined=jinja2.StrictUndefined,
             keep_trailing_newline=True,
             auto_reload=False,
-            bytecode_cache=CompiledTemplates(cache_folder) if cache_folder else None,
+            bytecode_cache=self._compiled,
         )
         self.environment.filters.update(
             time=generalized_time, iso_time=iso_time, verbatim=_Verbatim
@@ -103,6 +104,10 @@ class Renderer:
         for file in (BUNDLED / folder).glob("*.j2"):
             with contextlib.suppress(jinja2.TemplateError, ConfigError):
                 self.environment.get_template(f"{folder}/{file.name}")
+
+    def save_compiled(self) -> None:
+        if self._compiled:
+            self._compiled.save()
 
     def checksum(self) -> str:
         """Text that changes when any template does."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import importlib
 import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gisfarm import __version__
 from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
+from gisfarm.ldif import format_entry
 from gisfarm.model import AccessList, Farm, Job, Problem, Snapshot
 from gisfarm.schemas.rendering import Renderer
 from gisfarm.schemas.tree import Tree
@@ -26,6 +28,23 @@ def tree_of(snapshot: Snapshot, schema: SchemaName, settings: Settings, renderer
     if job_entry is None or settings.personal_data:
         return tree
     return replace(tree, job_entry=lambda job: job_entry(_impersonal(job)))
+
+
+def format_trees(
+    settings: Settings, snapshots: Sequence[Snapshot], schemas: Sequence[SchemaName]
+) -> Iterator[str]:
+    """Every entry once, parents first, so that `ldapadd` loads it into an empty directory."""
+    renderer = Renderer(settings.templates)
+    trees = [
+        (tree_of(snapshot, schema, settings, renderer), snapshot.farm.jobs)
+        for schema in schemas
+        for snapshot in snapshots
+    ]
+    parents = {parent.dn: parent for tree, _ in trees for parent in tree.parents}
+    yield from map(format_entry, parents.values())
+    for tree, jobs in trees:
+        yield from map(format_entry, tree.entries)
+        yield from map(format_entry, tree.job_entries(jobs))
 
 
 def _impersonal_farm(farm: Farm) -> Farm:

@@ -12,7 +12,7 @@ from gisfarm.waits.memory import load_memory, memory_folder
 
 
 def check_waits(settings: Settings) -> Iterator[Finding]:
-    folder = memory_folder(settings)
+    folder = memory_folder(settings.state_path)
     if not os.path.lexists(folder):
         return
     if not (folder.is_dir() and os.access(folder, os.R_OK | os.W_OK | os.X_OK)):

@@ -1,21 +1,20 @@
 """What the estimators of one jobmanager keep between runs.
 
-A file has two lines of JSON: its version and a checksum, then the content. All of it can be
-learnt again from the history, so a damaged file is simply replaced.
+All of it can be learnt again from the history, so a damaged file is simply replaced.
 """
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
-import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gisfarm.config.settings import Settings
 from gisfarm.errors import StateError
-from gisfarm.state import replacing, state_errors
+from gisfarm.model import Snapshot
+from gisfarm.state import DamagedError, StoredFile
 from gisfarm.waits.estimator import Estimator
 
 VERSION = 1
@@ -30,43 +29,47 @@ class QueueMemory:
     import_mark: int | None = None
 
 
-def memory_folder(settings: Settings) -> Path:
-    return settings.state_path / "waits"
+class WaitMemory:
+    """One jobmanager's file. No failure of the state folder is passed on."""
+
+    def __init__(self, state_dir: Path, snapshot: Snapshot) -> None:
+        digest = hashlib.sha256(json.dumps([snapshot.id, snapshot.cluster]).encode()).hexdigest()
+        self._file = StoredFile(memory_folder(state_dir) / f"{digest[:16]}.json", VERSION)
+        self._learnt: dict[str, QueueMemory] | None = None
+        self._may_replace = True
+
+    def load(self) -> dict[str, QueueMemory]:
+        try:
+            return load_memory(self._file.path)
+        except StateError:
+            self._may_replace = False
+            return {}
+
+    def keep(self, queues: dict[str, QueueMemory]) -> None:
+        """Note what `save` is to write."""
+        self._learnt = queues
+
+    def save(self) -> None:
+        if self._learnt is not None and self._may_replace:
+            stored = {
+                name: {**vars(one), "estimator": vars(one.estimator)}
+                for name, one in self._learnt.items()
+            }
+            with contextlib.suppress(StateError):
+                self._file.write(json.dumps(stored, separators=(",", ":")).encode())
 
 
-def memory_path(settings: Settings, jobmanager_id: str, cluster: str) -> Path:
-    digest = hashlib.sha256(json.dumps([jobmanager_id, cluster]).encode()).hexdigest()
-    return memory_folder(settings) / f"{digest[:16]}.json"
+def memory_folder(state_dir: Path) -> Path:
+    return state_dir / "waits"
 
 
 def load_memory(path: Path) -> dict[str, QueueMemory]:
     """Empty for a missing or damaged file. A StateError means that it must not be replaced."""
-    with state_errors(path):
-        try:
-            first_line, _, content = path.read_bytes().partition(b"\n")
-        except FileNotFoundError:
-            return {}
     try:
-        header = json.loads(first_line)
-        if header["version"] > VERSION:
-            raise StateError(
-                f"{path}: a newer gisfarm wrote this (format {header['version']}; "
-                f"this release reads up to {VERSION})",
-                remedy="upgrade gisfarm, or remove the file",
-            )
-        if header["crc32"] != zlib.crc32(content):
-            return {}
-        return {name: _decode(stored) for name, stored in json.loads(content).items()}
-    except (ValueError, KeyError, TypeError, RecursionError):
+        stored = StoredFile(path, VERSION).read()
+    except DamagedError:
         return {}
-
-
-def save_memory(path: Path, queues: dict[str, QueueMemory]) -> None:
-    stored = {name: {**vars(one), "estimator": vars(one.estimator)} for name, one in queues.items()}
-    content = json.dumps(stored, separators=(",", ":")).encode()
-    header = json.dumps({"version": VERSION, "crc32": zlib.crc32(content)}).encode()
-    with replacing(path) as file:
-        file.write(header + b"\n" + content)
+    return {name: _decode(one) for name, one in json.loads(stored[1]).items()} if stored else {}
 
 
 def _decode(stored: dict[str, Any]) -> QueueMemory:

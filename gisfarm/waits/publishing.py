@@ -12,7 +12,7 @@ from gisfarm.model import Snapshot
 from gisfarm.model.lifecycle import Lifecycle
 from gisfarm.waits.judging import judge_queues
 from gisfarm.waits.learning import catch_up, start_over
-from gisfarm.waits.memory import QueueMemory, load_memory, memory_path, save_memory
+from gisfarm.waits.memory import QueueMemory, WaitMemory
 from gisfarm.waits.sightings import Sighting, sight_queues
 
 if TYPE_CHECKING:
@@ -24,28 +24,22 @@ _LARGEST_STEP_BACK_SECONDS = 3600
 
 
 def add_wait_estimates(
-    settings: Settings, snapshot: Snapshot, lifecycle: Lifecycle, *, learn: bool
+    settings: Settings, snapshot: Snapshot, lifecycle: Lifecycle, memory: WaitMemory
 ) -> Snapshot:
-    """Only with `learn` is anything written. No failure of the state folder is passed on."""
+    """What is learnt is put in `memory`, for the caller to save."""
     farm, now = snapshot.farm, snapshot.collected_at
     if snapshot.failure or now is None:
         return snapshot
-    path = memory_path(settings, snapshot.id, snapshot.cluster)
-    try:
-        stored = load_memory(path)
-    except StateError:
-        stored, learn = {}, False
+    stored = memory.load()
     memories = {queue.name: _usable(stored.get(queue.name), now) for queue in farm.queues}
     sightings = sight_queues(farm, lifecycle)
     if farm.sees_all_jobs:
         records = _unlearnt_records(settings, snapshot.cluster, memories)
-        for name, memory in memories.items():
-            _update(memory, sightings[name], now, records.get(name, []))
-        if learn:
-            with contextlib.suppress(StateError):
-                save_memory(path, memories)
+        for name, one in memories.items():
+            _update(one, sightings[name], now, records.get(name, []))
+        memory.keep(memories)
 
-    estimators = {name: memory.estimator for name, memory in memories.items()}
+    estimators = {name: one.estimator for name, one in memories.items()}
     estimates = judge_queues(farm, estimators, sightings, now)
     queues = []
     for queue in farm.queues:

@@ -10,9 +10,9 @@ from datetime import datetime
 from flask import Flask, Response, render_template, request
 from werkzeug.exceptions import HTTPException
 
-from gisfarm import __version__
+from gisfarm import __version__, metrics
 from gisfarm.errors import DirectoryError, GisfarmError
-from gisfarm.web import guards, metrics
+from gisfarm.web import guards
 from gisfarm.web.documents import job, jobs, queues, reports
 from gisfarm.web.documents.rows import Document
 from gisfarm.web.query import Query, RequestError

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from gisfarm.directory.reader import Listing, PublishedJobManager, PublishedQueue
 from gisfarm.errors import DirectoryError
+from gisfarm.metrics import Sample, Usage, jobmanager_samples, queue_samples
 from gisfarm.monitor.receiver import Receiver
-from gisfarm.web.metrics import Sample, Usage, jobmanager_samples, queue_samples
 from gisfarm.web.sources import Sources
 
 
@@ -47,5 +47,7 @@ def _receiver_samples(receiver: Receiver) -> Iterator[Sample]:
     counters = receiver.counters
     yield Sample("receiver_up", receiver.is_running)
     yield Sample("receiver_lost_datagrams", counters.lost)
+    yield Sample("receiver_refused_values_total", counters.refused_values)
+    yield Sample("receiver_evicted_jobs_total", counters.evicted_jobs)
     for outcome, count in {"stored": counters.stored, **counters.dropped}.items():
         yield Sample("receiver_datagrams_total", count, {"outcome": outcome})

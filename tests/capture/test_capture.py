@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.grown_slurm import grow
 from gisfarm.config.jobmanagers import JobManagerSettings
-from gisfarm.cycle.detection import JobManager
+from gisfarm.cycle.batch_systems import BatchSystem
 from gisfarm.demo import RECORDING
 from gisfarm.errors import CollectionError
 from gisfarm.model import JobCounts
@@ -20,7 +20,7 @@ from tests.support.command import gisfarm, wait_for
 
 def replay(folder):
     runner = ReplayRunner(folder)
-    return JobManager(JobManagerSettings(), runner.provider).collect(runner, runner.now - 3600)
+    return BatchSystem(JobManagerSettings(), runner.provider).collect(runner, runner.now - 3600)
 
 
 def everything_in(folder):

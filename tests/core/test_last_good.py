@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gisfarm.cycle import last_good
+from gisfarm.cycle.backlog import Cursor
 from gisfarm.cycle.last_good import LastGood, LastGoodFile
 from gisfarm.errors import StateError
 from gisfarm.model import AccessList, Farm, GridIdentity, Job, JobCounts, Problem, Queue, Window
@@ -30,7 +31,7 @@ FARM = sample_farm(
     problems=(Problem("a part is missing", "this one"),),
     account_users=(("physics", ("ann",)),),
 )
-STORED = LastGood(sample_snapshot(FARM), "serial", "slurm", NOON)
+STORED = LastGood(sample_snapshot(FARM), "serial", "slurm", Cursor(NOON, NOON))
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def file(tmp_path):
 def test_a_snapshot_comes_back_whole(file):
     file.save(STORED)
     loaded = file.load()
-    assert (loaded, file.all_seen_at()) == (STORED, NOON)
+    assert (loaded, file.cursor()) == (STORED, STORED.cursor)
     assert repr(loaded) == repr(STORED)
 
 
@@ -73,6 +74,7 @@ class LaterRow(NamedTuple):
     name: str
     weight: int = 7
     bookings: tuple[Booking, ...] = ()
+    usable: bool = True
 
 
 @pytest.fixture
@@ -86,7 +88,7 @@ def test_a_field_that_the_file_lacks_takes_its_default(file, later_model):
     later_model()
     farm = file.load().snapshot.farm
     assert (farm.bookings, farm.queues) == ((), (LaterQueue(**vars(QUEUE)),))
-    assert farm.nodes == tuple(LaterRow(node.name) for node in FARM.nodes) != ()
+    assert farm.nodes == tuple(LaterRow(node.name, usable=node.usable) for node in FARM.nodes) != ()
     assert farm.jobs == (LaterRow("é\n"),)
 
 
@@ -114,7 +116,7 @@ def test_format_1_still_opens(file):
 
 def test_a_newer_format_is_refused(file):
     file.save(STORED)
-    file.path.write_bytes(file.path.read_bytes().replace(b'"version":1', b'"version":2', 1))
+    file.path.write_bytes(file.path.read_bytes().replace(b'"version":2', b'"version":3', 1))
     for use in (file.load, lambda: file.save(STORED)):
         with pytest.raises(StateError, match="newer gisfarm"):
             use()
@@ -127,7 +129,7 @@ def test_damage_anywhere_is_noticed(file, place, noise):
     data = file.path.read_bytes()
     place %= len(data)
     file.path.write_bytes(data[:place] + noise + data[place + 1 :])
-    assert isinstance(file.all_seen_at() or 0, int)
+    assert all(isinstance(value, int) for value in file.cursor() or ())
     with contextlib.suppress(StateError):
         assert file.load() == STORED
 
@@ -140,5 +142,9 @@ JOBS = st.builds(
 
 @given(jobs=st.lists(JOBS, max_size=30))
 def test_any_jobs_come_back(file, jobs):
-    file.save(LastGood(sample_snapshot(sample_farm(jobs=tuple(jobs))), "serial", "slurm", NOON))
+    file.save(
+        LastGood(
+            sample_snapshot(sample_farm(jobs=tuple(jobs))), "serial", "slurm", Cursor(NOON, NOON)
+        )
+    )
     assert file.load().snapshot.farm.jobs == tuple(jobs)

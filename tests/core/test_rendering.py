@@ -120,7 +120,10 @@ def test_compiled_templates_are_reused_until_changed_or_damaged(tmp_path):
     template, cache = tmp_path / "mine.j2", tmp_path / "compiled"
 
     def value():
-        return Renderer(tmp_path, cache).entry("mine.j2", x="1\n2").attributes["a"]
+        renderer = Renderer(tmp_path, cache)
+        entry = renderer.entry("mine.j2", x="1\n2")
+        renderer.save_compiled()
+        return entry.attributes["a"]
 
     template.write_text("dn: o=grid\na: old {{ x }}")
     assert value() == ("old 1\n2",)
@@ -137,3 +140,4 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     (tmp_path / "file").touch()
     renderer = Renderer(cache_folder=tmp_path / "file/compiled")
     assert renderer.entries("farm/site.ldif.j2", site="north")[-1].dn == "farmSiteName=north,o=grid"
+    renderer.save_compiled()

@@ -3,10 +3,10 @@ import subprocess
 import pytest
 
 from gisfarm.config import load_settings
-from gisfarm.cycle.printing import ldif_of
 from gisfarm.directory.installation import find_glue_schemas, find_slapd
 from gisfarm.grid import add_grid_information
 from gisfarm.ldif import parse_entries
+from gisfarm.schemas.trees import format_trees
 from tests.support.command import free_port, wait_for
 from tests.support.directory import ldap_tool
 from tests.support.samples import sample_snapshot
@@ -44,7 +44,7 @@ def render(configure):
     def run(config="", snapshot=None, schemas=("glue2", "glue1")):
         settings = load_settings(configure(config))
         snapshot = add_grid_information(settings, snapshot or sample_snapshot())
-        return "".join(ldif_of([snapshot], schemas, settings))
+        return "".join(format_trees(settings, [snapshot], schemas))
 
     return run
 

@@ -5,6 +5,7 @@ import pytest
 
 from gisfarm.config import load_settings
 from gisfarm.grid import add_grid_information
+from gisfarm.grid.cache import Cache
 from tests.support.samples import sample_farm, sample_snapshot
 
 GROUPS = {"atlas": (9001, []), "cms": (9002, []), "gpu": (9003, ["ann"]), "physics": (9004, [])}
@@ -17,9 +18,16 @@ def completed(configure):
 
     def complete(config, **fields):
         settings = load_settings(configure(config))
-        return add_grid_information(settings, sample_snapshot(sample_farm(**fields))).farm
+        return farm_of_a_run(settings, sample_snapshot(sample_farm(**fields)))
 
     return complete
+
+
+def farm_of_a_run(settings, snapshot):
+    cache = Cache(settings.state_path, snapshot.id)
+    farm = add_grid_information(settings, snapshot, cache).farm
+    cache.save()
+    return farm
 
 
 class NameService:

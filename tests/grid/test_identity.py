@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gisfarm.config import load_settings
-from gisfarm.grid import add_grid_information, files
+from gisfarm.grid import files
 from gisfarm.grid.gateways import blah, source
 from gisfarm.model import FinishedJob, GridIdentity
-from gisfarm.state import locked
+from tests.grid.conftest import farm_of_a_run
 from tests.support.samples import sample_farm, sample_job, sample_snapshot
 
 ME = pwd.getpwuid(os.getuid()).pw_name
@@ -259,9 +259,6 @@ def test_any_state_of_the_cache_gives_the_same_answer(identify, folder, state_di
         cache.write_bytes(content)
         assert identify(spool) == right
     assert cache.read_bytes() == b"2 newer\n"
-    cache.unlink()
-    with locked(cache.with_suffix(".lock")):
-        assert identify(spool) == right
     monkeypatch.setenv("GISFARM_STATE_DIR", str(folder / "12.json/not-a-folder"))
     assert identify(spool) == right
 
@@ -377,7 +374,7 @@ def identify_at(configure):
         settings = load_settings(configure(f"grid: {{gateways: [{{{GATEWAYS[write][0]}}}]}}"))
         now, farm = SUBMITTED + seconds, sample_farm(jobs=jobs, **fields)
         snapshot = sample_snapshot(farm, collected_at=now, valid_until=now + 600)
-        return add_grid_information(settings, snapshot).farm.jobs[0].grid
+        return farm_of_a_run(settings, snapshot).jobs[0].grid
 
     return run
 

@@ -5,7 +5,7 @@ import time
 
 from gisfarm.cli.capture import record_anonymously
 from gisfarm.config.jobmanagers import JobManagerSettings
-from gisfarm.cycle.detection import JobManager
+from gisfarm.cycle.batch_systems import BatchSystem
 from gisfarm.demo import RECORDING
 from gisfarm.providers.base import Aliases
 from tests.support.command import wait_for
@@ -79,7 +79,7 @@ def main():
         time.sleep(10)
         shutil.rmtree(RECORDING, ignore_errors=True)
         RECORDING.mkdir()
-        jobmanager = JobManager(JobManagerSettings(environment=lab.env, timezone="UTC"), "slurm")
+        jobmanager = BatchSystem(JobManagerSettings(environment=lab.env, timezone="UTC"), "slurm")
         record_anonymously(jobmanager, RECORDING, _OnlyPeople())
     for file in RECORDING.iterdir():
         file.chmod(0o644)

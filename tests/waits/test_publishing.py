@@ -11,7 +11,7 @@ from gisfarm.history.store import open_history
 from gisfarm.model import FinishedJob, Node, Problem, Queue, Window
 from gisfarm.model.changes import compare_jobs
 from gisfarm.model.lifecycle import Lifecycle, lifecycle_of
-from gisfarm.waits import add_wait_estimates
+from gisfarm.waits import WaitMemory, add_wait_estimates
 from gisfarm.waits.checkup import check_waits
 from gisfarm.waits.scoring import ESTIMATOR, forecasts
 from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
@@ -20,6 +20,15 @@ from tests.waits.workload import simulated_jobs
 HOUR, DAY = 3600, 86400
 QUEUE = Queue("short", node_names=("n1",))
 FREE, FULL, DOWN = (Node("n1", *state) for state in [(True, 8, 8), (True, 8, 0), (False, 8, 8)])
+
+
+def estimated(snapshot, lifecycle, learn=True):
+    settings = load_settings(None)
+    memory = WaitMemory(settings.state_path, snapshot)
+    result = add_wait_estimates(settings, snapshot, lifecycle, memory)
+    if learn:
+        memory.save()
+    return result
 
 
 class Publisher:
@@ -36,9 +45,7 @@ class Publisher:
         _, changes = compare_jobs(self.jobs, farm.jobs)
         for _ in range(times):
             snapshot = sample_snapshot(farm, collected_at=now)
-            (result,) = add_wait_estimates(
-                self.settings, snapshot, lifecycle_of(snapshot, changes), learn=learn
-            ).farm.queues
+            (result,) = estimated(snapshot, lifecycle_of(snapshot, changes), learn).farm.queues
         if learn:
             self.jobs = farm.jobs
         return result.estimated_wait_seconds, result.worst_wait_seconds
@@ -102,10 +109,7 @@ def test_a_queue_that_routes_waits_as_long_as_those_that_it_may_route_to():
     queues = (Queue("entry"), QUEUE, Queue("stopped", dispatches=False, node_names=("n1",)))
     farm = sample_farm(queues=queues, nodes=(FULL,), jobs=tuple(waiting(3, NOON - HOUR)))
     snapshot, (_, changes) = sample_snapshot(farm, collected_at=NOON), compare_jobs((), farm.jobs)
-    estimated = add_wait_estimates(
-        load_settings(None), snapshot, lifecycle_of(snapshot, changes), learn=False
-    )
-    entry, short, _ = estimated.farm.queues
+    entry, short, _ = estimated(snapshot, lifecycle_of(snapshot, changes)).farm.queues
     assert entry.estimated_wait_seconds == short.estimated_wait_seconds == HOUR
     assert entry.worst_wait_seconds == short.worst_wait_seconds
 
@@ -168,7 +172,7 @@ def test_hidden_jobs_make_the_wait_unknown(publisher):
 
 def test_a_stale_snapshot_is_left_alone(publisher, state_dir):
     stale = sample_snapshot(failure=Problem("squeue failed"))
-    assert add_wait_estimates(publisher.settings, stale, Lifecycle(), learn=True) is stale
+    assert estimated(stale, Lifecycle()) is stale
     assert not state_dir.exists()
 
 

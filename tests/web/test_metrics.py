@@ -10,10 +10,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from gisfarm.config import load_settings
 from gisfarm.demo import RECORDING
 from gisfarm.errors import GisfarmError
-from gisfarm.web.metrics import METRICS, Sample, format_metrics
-from gisfarm.web.textfile import write_metrics
+from gisfarm.metrics import METRICS, Sample, format_metrics, write_textfile
+from gisfarm.model import Node
 from tests.support.command import CHECKOUT, gisfarm, wait_for
-from tests.support.samples import sample_snapshot
+from tests.support.samples import sample_farm, sample_snapshot
 from tests.web.support import entries_of, fresh_snapshot
 
 
@@ -50,7 +50,7 @@ def test_expired_data_keeps_its_health_and_age_and_loses_its_figures(directory, 
     snapshot = fresh_snapshot(age=7200)
     directory.add(entries_of(snapshot))
     served = serve(f"web: {{textfile: {tmp_path}/a.prom}}")
-    write_metrics(load_settings(), [dataclasses.replace(snapshot, expired=True)], 3)
+    write_textfile(load_settings().web.textfile, [dataclasses.replace(snapshot, expired=True)], 3)
     scraped = parsed(served.get("metrics")[1])
     assert scraped["jobmanager_health", "stale"] == 1
     for metrics in (scraped, parsed((tmp_path / "a.prom").read_text())):
@@ -84,14 +84,22 @@ def test_publish_writes_what_a_scrape_says(directory, serve, tmp_path):
     assert parsed(file.read_text())["publish_exit_code",] == 1
 
 
+def test_cpus_are_used_on_a_draining_node_and_not_on_a_reserved_one(tmp_path):
+    nodes = (Node("draining", False, 8, 0, used_cpus=3), Node("reserved", True, 8, 0, used_cpus=0))
+    write_textfile(tmp_path / "a.prom", [sample_snapshot(sample_farm(nodes=nodes))], 0)
+    metrics = parsed((tmp_path / "a.prom").read_text())
+    assert [metrics["jobmanager_cpus", state] for state in ("used", "free")] == [3, 0]
+    assert metrics["jobmanager_usable_cpus",] == 8
+
+
 def test_a_file_that_cannot_be_written(configure, tmp_path):
     configure(f"web: {{textfile: {tmp_path}/missing/a.prom}}")
     with pytest.raises(GisfarmError, match=r"missing/a\.prom: .*No such file"):
-        write_metrics(load_settings(), [sample_snapshot()], 0)
+        write_textfile(load_settings().web.textfile, [sample_snapshot()], 0)
 
 
 def test_the_text_file_needs_no_extra():
-    code = "import sys, gisfarm.web.textfile; print(*sys.modules)"
+    code = "import sys, gisfarm.metrics; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"flask", "waitress", "werkzeug", "prometheus_client"} & set(loaded)
 

@@ -77,10 +77,10 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
 
 def _ask_cluster_name(settings: Settings, lrms_type: str) -> str | None:
     """The name that `publish` will use, for a log that is imported before its first run."""
-    from gisfarm.cycle.detection import choose_jobmanagers
+    from gisfarm.cycle.batch_systems import choose_batch_systems
 
     try:
-        found = choose_jobmanagers(settings, lrms_type)[0]
+        found = choose_batch_systems(settings, lrms_type)[0]
         hurried = replace(found, settings=replace(found.settings, timeout=_ASKING_SECONDS))
         return hurried.collect(hurried.new_runner(), None).cluster_name
     except GisfarmError:

@@ -1,4 +1,4 @@
-"""Decides which batch systems a run is about."""
+"""The batch systems that a run is about, and how they are chosen."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from pathlib import Path
 
 from gisfarm.config import Settings
 from gisfarm.config.jobmanagers import JobManagerSettings
+from gisfarm.config.providers import built_in
+from gisfarm.cycle.backlog import FIRST_LOOK_BACK_SECONDS
 from gisfarm.cycle.last_good import last_published_provider
 from gisfarm.errors import CollectionError, GisfarmError, UsageError
 from gisfarm.model import Farm
@@ -16,12 +18,9 @@ from gisfarm.providers.registry import installed_batch_systems, load_provider
 from gisfarm.runner import Runner
 from gisfarm.runner.live import LiveRunner
 
-# How far back the first run asks for finished jobs. Older ones are for `history import`.
-FIRST_LOOK_BACK_SECONDS = 3600
-
 
 @dataclass(frozen=True)
-class JobManager:
+class BatchSystem:
     """A batch system to read, live or from a recording."""
 
     settings: JobManagerSettings
@@ -44,9 +43,12 @@ class JobManager:
     def new_provider(self, runner: Runner) -> Provider:
         return load_provider(self.provider)(runner, self.settings)
 
-    def collect(self, runner: Runner, finished_since: int | None) -> Farm:
+    def collect(
+        self, runner: Runner, finished_since: int | None, finished_until: int | None = None
+    ) -> Farm:
         """Read the farm. A fault in a provider is a failure of its jobmanager alone."""
         provider = self.new_provider(runner)
+        provider.finished_until = finished_until
         try:
             return provider.collect(finished_since)
         except GisfarmError:
@@ -61,27 +63,27 @@ class JobManager:
             runner.close()
 
 
-def choose_jobmanagers(
+def choose_batch_systems(
     settings: Settings,
     provider: str | None = None,
     replay: Path | None = None,
     *,
     with_finished_jobs: bool = False,
     state_dir: Path | None = None,
-) -> list[JobManager]:
+) -> list[BatchSystem]:
     """Those of the configuration, narrowed by `provider`; with none, the one that answers."""
     configured = settings.jobmanagers or (JobManagerSettings(),)
     provider = provider.lower() if provider else _recorded_provider(replay) if replay else None
     if provider:
         load_provider(provider)
         matching = [one for one in configured if one.provider in (None, provider)]
-        chosen = [JobManager(one, provider, replay) for one in matching or [JobManagerSettings()]]
+        chosen = [BatchSystem(one, provider, replay) for one in matching or [JobManagerSettings()]]
         return chosen[:1] if replay else chosen
     if configured[0].provider:
-        return [JobManager(one, str(one.provider)) for one in configured]
+        return [BatchSystem(one, str(one.provider)) for one in configured]
     # Once a batch system has been published, its silence is a failure, not a reason to try another.
     if published := last_published_provider(state_dir or settings.state_path):
-        return [JobManager(configured[0], published)]
+        return [BatchSystem(configured[0], published)]
     return [_detect(configured[0], with_finished_jobs)]
 
 
@@ -94,11 +96,11 @@ def _recorded_provider(folder: Path) -> str:
     raise UsageError(f"{folder} holds the commands of no known batch system")
 
 
-def _detect(settings: JobManagerSettings, with_finished_jobs: bool) -> JobManager:
+def _detect(settings: JobManagerSettings, with_finished_jobs: bool) -> BatchSystem:
     since = int(time.time()) - FIRST_LOOK_BACK_SECONDS if with_finished_jobs else None
     failures = []
     for name in installed_batch_systems(LiveRunner(settings)):
-        candidate = JobManager(settings, name)
+        candidate = BatchSystem(settings, name)
         try:
             return replace(candidate, first_answer=candidate.collect(candidate.new_runner(), since))
         except CollectionError as error:
@@ -108,7 +110,8 @@ def _detect(settings: JobManagerSettings, with_finished_jobs: bool) -> JobManage
             f"no batch system answers{''.join(failures)}",
             remedy="check that its server is up, and that its commands work for this user",
         )
+    programs = ", ".join(point.program for point in built_in().values())
     raise CollectionError(
-        "no batch system found: none of squeue, qstat and bjobs is on PATH",
+        f"no batch system found: none of {programs} is on PATH",
         remedy="run `gisfarm init` in a shell where they are, so that cron finds them too",
     )

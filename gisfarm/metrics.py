@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple, Optional, get_args
 
-from gisfarm.model import QueueStatus
+from gisfarm.errors import GisfarmError
+from gisfarm.model import Farm, Queue, QueueStatus, Snapshot
 
 # Each is published with `gisfarm_` before it, and is promised for good.
 METRICS = {
@@ -14,11 +19,13 @@ METRICS = {
     "jobmanager_health": "1 for the jobmanager's health, and 0 for the others.",
     "jobmanager_collected_timestamp_seconds": "When the batch system last answered.",
     "jobmanager_valid_until_timestamp_seconds": "When its data ceases to be trustworthy.",
-    "jobmanager_cpus": "CPUs on nodes that can take work, each counted once.",
-    "jobmanager_gpus": "GPUs on nodes that can take work, each counted once.",
+    "jobmanager_cpus": "CPUs that jobs hold, and those that a new job could have.",
+    "jobmanager_usable_cpus": "CPUs on nodes that can take work, each counted once.",
+    "jobmanager_gpus": "GPUs on nodes that can take work, each counted once. Used means not free.",
     "jobmanager_jobs": "Unfinished jobs, each counted once.",
     "queue_status": "1 for the queue's status, and 0 for the others.",
-    "queue_cpus": "CPUs on the queue's nodes that can take work. Queues may share nodes.",
+    "queue_cpus": "CPUs that jobs hold on the queue's nodes, and those that a new job could have.",
+    "queue_usable_cpus": "CPUs on the queue's nodes that can take work. Queues may share nodes.",
     "queue_gpus": "GPUs on the queue's nodes that can take work. Queues may share nodes.",
     "queue_jobs": "Unfinished jobs. One that waits in several queues counts in each.",
     "queue_estimated_wait_seconds": "The median wait of a new job.",
@@ -26,6 +33,8 @@ METRICS = {
     "receiver_up": "Whether job reports are being received.",
     "receiver_datagrams_total": "Datagrams that arrived, by what became of them.",
     "receiver_lost_datagrams": "Datagrams that sequence numbers show to be missing.",
+    "receiver_refused_values_total": "Values dropped because their job had too many keys.",
+    "receiver_evicted_jobs_total": "Jobs whose reports were dropped early, for lack of room.",
     "publish_exit_code": "The exit code of the latest publish.",
     "publish_timestamp_seconds": "When the latest publish ended.",
 }
@@ -53,6 +62,7 @@ class Usage(NamedTuple):
     idle_jobs: Optional[int] = None
     held_jobs: Optional[int] = None
     suspended_jobs: Optional[int] = None
+    used_cpus: Optional[int] = None
 
 
 def jobmanager_samples(
@@ -78,16 +88,26 @@ def queue_samples(
 
 
 def _usage_samples(level: str, labels: Labels, usage: Usage) -> Iterator[Sample]:
-    for kind, total, free in (("cpus", *usage[0:2]), ("gpus", *usage[2:4])):
-        if total is not None and free is not None:
-            yield Sample(f"{level}_{kind}", total - free, {**labels, "state": "used"})
-            yield Sample(f"{level}_{kind}", free, {**labels, "state": "free"})
+    yield Sample(f"{level}_usable_cpus", usage.total_cpus, labels)
+    for kind, total, free, used in (
+        ("cpus", usage.total_cpus, usage.free_cpus, usage.used_cpus),
+        ("gpus", usage.total_gpus, usage.free_gpus, None),
+    ):
+        if used is None and total is not None and free is not None:
+            used = total - free
+        yield Sample(f"{level}_{kind}", used, {**labels, "state": "used"})
+        yield Sample(f"{level}_{kind}", free, {**labels, "state": "free"})
     for state in ("running", "idle", "held", "suspended"):
         yield Sample(f"{level}_jobs", getattr(usage, f"{state}_jobs"), {**labels, "state": state})
 
 
 def format_metrics(samples: Iterable[Sample]) -> str:
-    """Prometheus's text format, written here since `publish` must manage without any extra."""
+    """Prometheus's text format.
+
+    Not by prometheus_client: `publish` writes this in every run, with no extra installed, and
+    importing that library takes 40 to 60 ms of CPU where a small farm's whole run takes 300.
+    /metrics has the same writer, so that the two cannot differ. The tests read both with it.
+    """
     lines: dict[str, list[str]] = {metric: [] for metric in METRICS}
     for metric, value, labels in samples:
         if value is not None:
@@ -100,3 +120,53 @@ def format_metrics(samples: Iterable[Sample]) -> str:
         for metric, own in lines.items()
         if own
     )
+
+
+def write_textfile(path: Path, snapshots: Iterable[Snapshot], exit_code: int) -> None:
+    """Replace the file that node_exporter's textfile collector reads, or raise GisfarmError."""
+    samples = [
+        Sample("publish_exit_code", exit_code),
+        Sample("publish_timestamp_seconds", int(time.time())),
+        *(sample for snapshot in snapshots for sample in _samples(snapshot)),
+    ]
+    try:
+        _replace(path, format_metrics(samples))
+    except OSError as error:
+        raise GisfarmError(
+            f"{path}: cannot write the metrics: {error.strerror}",
+            remedy="make its folder, writable for this user, or change web.textfile",
+        ) from None
+
+
+def _samples(snapshot: Snapshot) -> Iterator[Sample]:
+    labels, farm = {"site": snapshot.site, "jobmanager": snapshot.id}, snapshot.farm
+    usage = Usage() if snapshot.collected_at is None or snapshot.expired else _usage(farm, None)
+    times = snapshot.collected_at, snapshot.valid_until
+    yield from jobmanager_samples(labels, snapshot.health, *times, usage)
+    for queue in farm.queues:
+        yield from queue_samples(
+            {**labels, "queue": queue.name},
+            snapshot.status_of(queue),
+            _usage(farm, queue),
+            queue.estimated_wait_seconds,
+            queue.worst_wait_seconds,
+        )
+
+
+def _usage(farm: Farm, queue: Queue | None) -> Usage:
+    capacity = farm.capacity(queue)
+    usage = Usage(*capacity[:4], *(farm.job_counts(queue) or ())[:4])
+    return usage._replace(used_cpus=capacity.used_cpus)
+
+
+def _replace(path: Path, text: str) -> None:
+    """The collector runs as another user, and must never see half a file."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with draft.open("x", encoding="utf-8", errors="replace") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(text)
+        draft.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
