@@ -98,7 +98,9 @@ def gateway(tmp_path, site):
     folder = tmp_path / "spool"
     folder.mkdir(mode=0o755)
     site.submit("1")
-    (folder / "1.json").write_text(json.dumps({"version": 1, "local_id": "1", "subject": "/CN=Ann"}))
+    (folder / "1.json").write_text(
+        json.dumps({"version": 1, "local_id": "1", "subject": "/CN=Ann"})
+    )
     os.utime(folder / "1.json", (site.now, site.now))
     site.now += 60
     return f"grid: {{gateways: [{{type: spool, path: {folder}}}]}}\n"
