@@ -98,7 +98,7 @@ def described(kind, name, thing):
     """A function, class or member, as a directive of Sphinx's Python domain."""
     has_signature = kind != "property" and kind != "exception"
     signature = str(inspect.signature(thing)) if has_signature else ""
-    signature = re.sub(r"ForwardRef\('(.*?)'\)", r"\1", signature)
+    signature = re.sub(r"""ForwardRef\((['"])(.*?)\1\)""", r"\2", signature)
     signature = re.sub(r"(: |-> )'(.*?)'", r"\1\2", signature)
     signature = re.sub(r"\b(gisfarm|typing)\.(\w+\.)*", "", signature)
     signature = re.sub(r"^\((self|cls)(, )?", "(", signature).replace("<factory>", "...")
