@@ -40,8 +40,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _plan(args: argparse.Namespace) -> Plan:
     from gisfarm.config.loading import load_settings
+    from gisfarm.config.providers import own_job
     from gisfarm.config.settings import Settings
-    from gisfarm.monitor.batch import batch_job
+    from gisfarm.monitor.keys import PARENT
     from gisfarm.monitor.processes import warn
     from gisfarm.monitor.reporting import DESTINATION_VARIABLE, Reporter
     from gisfarm.monitor.watching import Plan
@@ -53,25 +54,26 @@ def _plan(args: argparse.Namespace) -> Plan:
             raise
         warn(f"monitoring with default settings: {error}")
         settings = Settings()
-    batch = batch_job(os.environ)
-    job = args.job or _inherited_job_id(batch.suffix if batch else "")
+    system, batch = own_job() or ("", None)
+    job, parent = (args.job, None) if args.job else _command_id(batch.rank if batch else None)
     reporter = Reporter(args.task, job, to=args.to, settings=settings)
     if not reporter.to:
         raise UsageError(NO_DESTINATION)
-    values = {}
+    values = {PARENT: parent} if parent else {}
     if batch:
-        values = {"BatchSystem": batch.system, "LocalJobID": batch.local_id}
+        values.update(BatchSystem=system, LocalJobID=batch.local_id)
         if cluster := settings.monitor.cluster or batch.cluster:
             values["BatchCluster"] = cluster
     return Plan(reporter, settings.monitor.interval, values)
 
 
-def _inherited_job_id(suffix: str) -> str | None:
+def _command_id(rank: str | None) -> tuple[str | None, str | None]:
+    """The id to report under, and the one from the submission if that is another."""
     from gisfarm.monitor.channel import FILE_VARIABLE
-    from gisfarm.monitor.reporting import JOB_VARIABLE
+    from gisfarm.monitor.reporting import inherited_job
 
-    if not (job := os.environ.get(JOB_VARIABLE)):
-        return None
-    # Below another monitor the id is taken, and two monitors' figures would overwrite each other.
-    is_taken = os.environ.get(FILE_VARIABLE, "") not in ("", os.devnull)
-    return f"{job}+{os.urandom(4).hex()}" if is_taken else job + suffix
+    job, array = inherited_job()
+    # Below another monitor the id is taken: `report` on other nodes could not tell the two apart.
+    if job and os.environ.get(FILE_VARIABLE, "") not in ("", os.devnull):
+        return f"{job}+{os.urandom(4).hex()}", array or job
+    return (f"{job}.{rank}", array or job) if job and rank else (job, array)

@@ -76,9 +76,15 @@ class MonitorSettings:
         600, "A running job is lost after this much silence, or three of its intervals if longer."
     )
     keep: PositiveDuration = setting(30 * 86400, "How long a job is kept after its last report.")
-    max_jobs: Limit = setting(200_000, "The most jobs to keep. The longest silent go first.")
-    max_size: Megabytes = setting(4096, "The most that reports may fill. The oldest jobs go first.")
-    max_keys: Limit = setting(2000, "The most keys of the users' own, over all jobs.")
+    max_jobs: Limit = setting(
+        200_000,
+        "The most jobs to keep. The longest silent go first, from a task that crowds out others.",
+    )
+    max_size: Megabytes = setting(4096, "The most that reports may fill. Jobs go as for max_jobs.")
+    max_keys: Limit = setting(
+        2000,
+        "The most keys of the users' own, over all jobs. Who has the most gives one up to another.",
+    )
     max_job_keys: Limit = setting(200, "The most keys of its own that one job may have.")
     max_samples: Limit = setting(240, "The most points in a job's plots. More are thinned evenly.")
     max_rate: Limit = setting(8000, "The most datagrams to take in a second.")

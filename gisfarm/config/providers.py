@@ -8,11 +8,13 @@ in a checkout that is not installed. So the metadata is read only to look for a 
 from __future__ import annotations
 
 import importlib
+import importlib.util
+import os
 import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional
 
 from gisfarm.errors import ConfigError
 
@@ -30,6 +32,17 @@ class EntryPoint(NamedTuple):
     order: int
 
 
+class OwnJob(NamedTuple):
+    """The job that a process is in, as `own_job` of a folder's environment.py tells it."""
+
+    # As farmLocalJobID and the history have it.
+    local_id: str
+    cluster: Optional[str] = None
+    array_index: Optional[str] = None
+    # Of a process other than the first of a parallel step.
+    rank: Optional[str] = None
+
+
 @cache
 def built_in() -> dict[str, EntryPoint]:
     """By name, in the order in which they are tried."""
@@ -37,6 +50,17 @@ def built_in() -> dict[str, EntryPoint]:
     found = {name: importlib.import_module(f"gisfarm.providers.{name}") for name in names}
     points = ((name, package.ENTRY_POINT) for name, package in found.items())
     return dict(sorted(points, key=lambda item: (item[1].order, item[0])))
+
+
+def own_job() -> tuple[str, OwnJob] | None:
+    """The batch system and the job that this process is in. No provider is imported for it."""
+    for name in built_in():
+        module = f"gisfarm.providers.{name}.environment"
+        if importlib.util.find_spec(module) and (
+            job := importlib.import_module(module).own_job(os.environ)
+        ):
+            return name, job
+    return None
 
 
 def plugins() -> dict[str, str]:

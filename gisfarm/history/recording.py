@@ -86,7 +86,7 @@ def record_of(cluster: str, source: Source, finished: FinishedJob) -> JobRecord:
         project=job.account,
         name=job.name,
         cpus=job.cpus,
-        gpus=finished.gpus,
+        gpus=job.gpus if finished.gpus is None else finished.gpus,
         wall_seconds=job.wall_seconds,
         time_limit_seconds=job.time_limit_seconds,
         cpu_seconds=finished.cpu_seconds,

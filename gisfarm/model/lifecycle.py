@@ -167,12 +167,10 @@ def _is_within(job: Job, queues: set[str]) -> bool:
 
 
 def _with_last_sight(finished: FinishedJob, seen: Job) -> FinishedJob:
-    """Add what only the live job showed: a gateway forgets a job as soon as it ends."""
+    """Add what only the live job showed: gateways forget a job, and accounting may lack GPUs."""
     job = finished.job
-    if (job.grid or not seen.grid) and job.submit_time is not None:
-        return finished
     job = job._replace(grid=job.grid or seen.grid, submit_time=job.submit_time or seen.submit_time)
-    return finished._replace(job=job)
+    return finished._replace(job=job, gpus=finished.gpus or seen.gpus or finished.gpus)
 
 
 def _vanished(job: Job, successors: Sequence[Job], now: int) -> FinishedJob:

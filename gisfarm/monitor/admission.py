@@ -17,6 +17,7 @@ _WINDOW = 1024
 _REMEMBERED_DATAGRAMS = 200_000
 _REMEMBERED_SENDERS = 200_000
 _RATED_ADDRESSES = 65_536
+_MODEST_RATE = 20
 _DROP_CAUSES = (
     *("duplicates", "malformed", "oversized", "wrong_password"),
     *("rate_limited", "overflowed", "unwritable"),
@@ -40,7 +41,7 @@ class Counters:
     # Gaps in sequence numbers, and the datagrams that filled one later.
     skipped: int = 0
     reordered: int = 0
-    # Values past a limit of keys.
+    # Values that were refused, or given up later, for a limit of keys.
     refused_values: int = 0
     # Jobs dropped before their time, for max_jobs or max_size.
     evicted_jobs: int = 0
@@ -75,7 +76,11 @@ class RateLimit:
         if second != self._second:
             self._second, self._total, self._by_address = second, 0, {}
         count = self._by_address.get(address, 0)
-        if count >= self._settings.max_sender_rate or self._total >= self._settings.max_rate:
+        max_rate, share = self._settings.max_rate, self._settings.max_sender_rate
+        # The last tenth of the rate is kept for addresses that have sent little.
+        if self._total >= 0.9 * max_rate:
+            share = min(share, _MODEST_RATE)
+        if count >= share or self._total >= max_rate:
             return False
         if count or len(self._by_address) < _RATED_ADDRESSES:
             self._by_address[address] = count + 1

@@ -15,7 +15,8 @@ from gisfarm.textfiles import decode
 FILE_VARIABLE = "GISFARM_REPORT_FILE"
 # Of more than this between two readings, the older part is skipped.
 MAX_READ_BYTES = 256 * 1024
-MAX_KEYS = 200
+# Well above the receiver's limit, so that it is the receiver that refuses keys and counts them.
+MAX_KEYS = 1000
 # Each costs a datagram.
 MAX_STATUSES = 10
 _REMEMBERED_BYTES = 256

@@ -14,6 +14,9 @@ MAX_NAME_BYTES = 128
 # `gisfarm run` sends each of these with Min, Avg and Max appended, over the run so far.
 SUMMARISED = {"Memory": "MB", "Load": "cores", "CPUUser": "%", "Network": "kB/s"}
 STATISTICS = ("Min", "Avg", "Max")
+# Linux counts traffic for a node, not for a process. So from `gisfarm run` these are not the job's.
+OF_THE_NODE = {"NetworkIN", "NetworkOUT", *(f"Network{ending}" for ending in STATISTICS)}
+PARENT = "ParentJobID"
 
 
 class Key(NamedTuple):
@@ -65,6 +68,8 @@ STANDARD = {
         Key("BatchSystem"),
         Key("BatchCluster"),
         Key("LocalJobID"),
+        # The id that was made at submission, where this job's id is derived from it.
+        Key(PARENT, personal=True),
         *(Key(name + end, unit=unit) for name, unit in SUMMARISED.items() for end in STATISTICS),
         # What ApMon's own background monitor sends.
         Key("run_time", unit="s"),

@@ -12,10 +12,12 @@ from typing import NamedTuple, Optional
 
 from gisfarm.config.settings import Settings
 from gisfarm.monitor.database import reading, store_errors, store_path
-from gisfarm.monitor.keys import STATISTICS, SUMMARISED
+from gisfarm.monitor.keys import STATISTICS
 
-# For clocks that differ, and for a command that outlives its job's recorded end.
-SLACK_SECONDS = 60
+# In the order of `Measurements`. The traffic that is reported is the node's, and so no part of it.
+_MEASURED = ("Memory", "Load", "CPUUser")
+# Times are whole seconds, and the receiver's clock is not quite the batch system's.
+_SLACK_SECONDS = 2
 
 
 class Statistic(NamedTuple):
@@ -33,11 +35,9 @@ class Measurements(NamedTuple):
     load: Optional[Statistic]
     # User-mode CPU time over wall time; 100 is one core.
     cpu_user_percent: Optional[Statistic]
-    # In and out together, of the whole node.
-    network_bytes_per_second: Optional[Statistic]
 
 
-class _Run(NamedTuple):
+class _Command(NamedTuple):
     host: str
     start: float
     end: float
@@ -60,22 +60,19 @@ class MeasuredJobs:
             return None
         with store_errors(store_path(self._settings)):
             rows = self._database.execute(
-                "SELECT id, cluster, host FROM jobs WHERE local_id = ?", (local_id,)
+                "SELECT id, cluster, host, ran_at FROM jobs WHERE local_id = ?", (local_id,)
             ).fetchall()
             runs = [
                 run
-                for job, reported, host in rows
+                for job, reported, host, ran_at in rows
                 if is_same_cluster(self._settings, cluster, reported)
+                and distance(ran_at or 0, start_time, start_time, end_time) is not None
                 and (run := self._run(job, host or ""))
-                and start_time - SLACK_SECONDS <= run.start <= run.end <= end_time + SLACK_SECONDS
             ]
-        memory, load, user, network = (_combined(runs, name) for name in SUMMARISED)
-        if network:
-            network = Statistic(*(kilobytes * 1024 for kilobytes in network))
-        found = Measurements(memory, load, user, network)
+        found = Measurements(*(_combined(runs, name) for name in _MEASURED))
         return found if any(found) else None
 
-    def _run(self, job: int, host: str) -> _Run | None:
+    def _run(self, job: int, host: str) -> _Command | None:
         rows = self._database.execute(
             "SELECT name, value, time FROM latest CROSS JOIN keys ON keys.id = key "
             "WHERE job = ? AND typeof(value) != 'text' AND value >= 0",
@@ -86,11 +83,11 @@ class MeasuredJobs:
         if end is None:
             return None
         statistics = {}
-        for name in SUMMARISED:
+        for name in _MEASURED:
             low, mean, high = (values.get(name + ending, -1) for ending in STATISTICS)
             if 0 <= low <= mean <= high:
                 statistics[name] = Statistic(low, mean, high)
-        return _Run(host, end - values["WallTime"], end, statistics)
+        return _Command(host, end - values["WallTime"], end, statistics)
 
 
 @contextlib.contextmanager
@@ -103,6 +100,17 @@ def open_measurements(settings: Settings) -> Iterator[MeasuredJobs]:
         yield measured
 
 
+def distance(moment: int, submit: int | None, start: int | None, end: int | None) -> int | None:
+    """How far a report's `ran_at` is from a run's time. None if it cannot be of that run."""
+    if end is not None and not end % 60:
+        # It may have been listed to the minute.
+        end += 59
+    late = 0 if end is None else moment - end
+    if late > _SLACK_SECONDS or moment < (submit or start or 0) - _SLACK_SECONDS:
+        return None
+    return max(0, late, (start or submit or 0) - moment)
+
+
 def is_same_cluster(settings: Settings, recorded: str, reported: str | None) -> bool:
     """Whether a job that reported one cluster name may be in the history under another."""
     if reported is None:
@@ -110,20 +118,18 @@ def is_same_cluster(settings: Settings, recorded: str, reported: str | None) -> 
     # A job cannot know that the site has renamed its only cluster.
     if [one.cluster for one in settings.jobmanagers] == [recorded]:
         return True
-    # PBS names a cluster after its server, with or without the domain.
+    # A cluster may be named after its server, with or without the domain.
     shorter, longer = sorted((f"{recorded.casefold()}.", f"{reported.casefold()}."), key=len)
     return longer.startswith(shorter)
 
 
-def _combined(runs: Sequence[_Run], name: str) -> Statistic | None:
+def _combined(runs: Sequence[_Command], name: str) -> Statistic | None:
     """Commands that ran side by side on a node add up; the rest are averaged over time."""
     parts: list[tuple[float, Statistic]] = []
     for group in _side_by_side([run for run in runs if name in run.statistics]):
-        # Each command saw the whole node's traffic.
-        merge = max if name == "Network" else sum
         columns = zip(*(run.statistics[name] for run in group))
         seconds = max(run.end for run in group) - group[0].start
-        parts.append((max(seconds, 1e-3), Statistic(*(merge(column) for column in columns))))
+        parts.append((max(seconds, 1e-3), Statistic(*map(sum, columns))))
     if not parts:
         return None
     low, high = min(part.min for _, part in parts), max(part.max for _, part in parts)
@@ -131,8 +137,8 @@ def _combined(runs: Sequence[_Run], name: str) -> Statistic | None:
     return Statistic(low, min(max(mean, low), high), high)
 
 
-def _side_by_side(runs: Sequence[_Run]) -> list[list[_Run]]:
-    groups: list[list[_Run]] = []
+def _side_by_side(runs: Sequence[_Command]) -> list[list[_Command]]:
+    groups: list[list[_Command]] = []
     for run in sorted(runs, key=lambda run: (run.host, run.start)):
         first = groups[-1][0] if groups else None
         # Times are whole seconds, so one command can seem to start before the last has ended.

@@ -82,6 +82,14 @@ def release_files(keep: Sequence[int]) -> None:
                 os.close(descriptor)
 
 
+def peak_kilobytes(pid: int) -> int:
+    """The most that a process has had resident since it began its program; 0 if it has ended."""
+    with contextlib.suppress(OSError, ValueError):
+        status = Path(f"/proc/{pid}/status").read_bytes()
+        return int(status.partition(b"\nVmHWM:")[2].partition(b"kB")[0])
+    return 0
+
+
 def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 

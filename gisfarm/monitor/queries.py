@@ -15,7 +15,7 @@ from gisfarm.config.settings import Settings
 from gisfarm.monitor.database import reading, store_errors, store_path
 from gisfarm.monitor.distributions import Distribution, distribution_of
 from gisfarm.monitor.keys import Value, describe
-from gisfarm.monitor.measurements import SLACK_SECONDS, is_same_cluster
+from gisfarm.monitor.measurements import is_same_cluster
 from gisfarm.monitor.statuses import STATES, TERMINATING, State
 
 _STATE = f"""CASE
@@ -23,13 +23,17 @@ _STATE = f"""CASE
     WHEN status = '{TERMINATING}' THEN 'killed' ELSE 'lost' END"""
 _COLUMNS = (
     f"task, job, {_STATE}, status, first_seen, last_seen, cluster, local_id, host, "
-    "lost_datagrams, id"
+    "lost_datagrams, id, refused_values, coalesce(ran_at, last_seen), monitor IS NOT NULL"
 )
+_LISTED = "NOT is_stand_in"
 _MAX_ROWS = 2**31
 
 
 class ReportedJob(NamedTuple):
-    """`task` and `job` identify it. Users choose them, so they count as personal."""
+    """One monitored command, or all that was reported under an id that has had none.
+
+    Users choose `task` and `job`, so they count as personal.
+    """
 
     task: str
     job: str
@@ -42,8 +46,13 @@ class ReportedJob(NamedTuple):
     local_id: Optional[str]
     host: Optional[str]
     lost_datagrams: int
-    # Identifies it too, and tells nothing of its owner.
+    # Identifies it, and tells nothing of its owner.
     number: int
+    refused_values: int
+    # A moment at which it was running.
+    ran_at: int
+    # Whether `gisfarm run` sent its figures.
+    is_monitored: bool
 
 
 class JobPage(NamedTuple):
@@ -109,7 +118,8 @@ class Reports:
             "task = :task": task,
             " OR ".join(f"instr(lower({name}), lower(:search))" for name in searched): search,
         }
-        where = " AND ".join(f"({sql})" for sql, value in conditions.items() if value) or "1"
+        wanted = (f"({sql})" for sql, value in conditions.items() if value)
+        where = " AND ".join([_LISTED, *wanted])
         given = {"state": state, "task": task, "search": search}
         ((total,),) = self._rows(f"SELECT count(*) FROM jobs WHERE {where}", **given)
         rows = self._rows(
@@ -121,24 +131,21 @@ class Reports:
         return JobPage([ReportedJob(*row) for row in rows], total)
 
     def state_counts(self) -> dict[State, int]:
-        counted = self._rows(f"SELECT {_STATE}, count(*) FROM jobs GROUP BY 1")
+        counted = self._rows(f"SELECT {_STATE}, count(*) FROM jobs WHERE {_LISTED} GROUP BY 1")
         return {**dict.fromkeys(STATES, 0), **dict(counted)}
 
-    def of_batch_job(
-        self, cluster: str | None, local_id: str, since: int | None = None, until: int | None = None
-    ) -> list[ReportedJob]:
-        """Oldest first. Batch systems reuse ids, so give the job's start and end where known."""
-        sql = f"SELECT {_COLUMNS} FROM jobs WHERE local_id = :local_id ORDER BY id"
+    def of_batch_job(self, cluster: str | None, local_id: str) -> list[ReportedJob]:
+        """Oldest first, of every run that has had this id: `distance` tells them apart."""
+        sql = f"SELECT {_COLUMNS} FROM jobs WHERE local_id = :local_id AND {_LISTED} ORDER BY id"
         return [
             job
             for job in itertools.starmap(ReportedJob, self._rows(sql, local_id=local_id))
-            if (cluster is None or is_same_cluster(self._settings, cluster, job.cluster))
-            and (since is None or job.last_seen >= since - SLACK_SECONDS)
-            and (until is None or job.first_seen <= until + SLACK_SECONDS)
+            if cluster is None or is_same_cluster(self._settings, cluster, job.cluster)
         ]
 
     def details(self, task: str, job: str) -> JobDetails | None:
-        sql = "SELECT id FROM jobs WHERE task = :task AND job = :job"
+        """Of the last command under an id."""
+        sql = "SELECT id FROM jobs WHERE task = :task AND job = :job ORDER BY id DESC LIMIT 1"
         found = self._rows(sql, task=task, job=job)
         return self.numbered(found[0][0]) if found else None
 
@@ -147,12 +154,14 @@ class Reports:
         if not 0 < number < 2**63 or not (found := self._rows(sql, job=number)):
             return None
         keys = self._keys()
-        latest = self._rows("SELECT key, value FROM latest WHERE job = :job", job=number)
+        sql = "SELECT key, value FROM latest JOIN keys ON id = key WHERE job = :job"
+        latest = self._rows(sql, job=number)
         points = defaultdict(list)
         sql = "SELECT time, numbers FROM samples WHERE job = :job ORDER BY slot"
         for moment, numbers in self._rows(sql, job=number):
             for key, value in json.loads(numbers).items():
-                points[keys[int(key)]].append((moment, value))
+                if int(key) in keys:
+                    points[keys[int(key)]].append((moment, value))
         return JobDetails(
             ReportedJob(*found[0]),
             self._statuses(number),
@@ -172,7 +181,8 @@ class Reports:
         pairs = self._rows(
             "SELECT shown.value, grouped.value FROM jobs NOT INDEXED "
             "CROSS JOIN latest shown ON shown.job = jobs.id AND shown.key = :key "
-            "LEFT JOIN latest grouped ON grouped.job = jobs.id AND grouped.key = :by",
+            "LEFT JOIN latest grouped ON grouped.job = jobs.id AND grouped.key = :by "
+            f"WHERE {_LISTED}",
             key=ids.get(describe(key).name),
             by=ids.get(describe(by).name) if by else None,
         )

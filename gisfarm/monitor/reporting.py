@@ -12,15 +12,18 @@ from typing import Any
 
 from gisfarm.config.loading import load_settings
 from gisfarm.config.monitor import Address, parse_address
+from gisfarm.config.providers import own_job
 from gisfarm.config.settings import Settings
 from gisfarm.errors import ConfigError, UsageError
 from gisfarm.monitor import apmon
-from gisfarm.monitor.keys import MAX_ID_BYTES, MAX_NAME_BYTES, Value, describe, is_name
+from gisfarm.monitor.keys import MAX_ID_BYTES, MAX_NAME_BYTES, PARENT, Value, describe, is_name
 from gisfarm.monitor.statuses import cms_status, standard_status
 from gisfarm.textfiles import read_secret
 
 TASK_VARIABLE = "GISFARM_TASK_ID"
 JOB_VARIABLE = "GISFARM_JOB_ID"
+# The array task that the id in JOB_VARIABLE was made in or for, and that so adds nothing to it.
+ARRAY_TASK_VARIABLE = "GISFARM_ARRAY_TASK"
 DESTINATION_VARIABLE = "GISFARM_MONITOR_TO"
 PASSWORD_VARIABLE = "GISFARM_MONITOR_PASSWORD"
 DEFAULT_TASK = "default"
@@ -29,6 +32,16 @@ DEFAULT_TASK = "default"
 def new_job_id() -> str:
     """An id that sorts by time, and that no other submission anywhere will have."""
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(6).hex()}"
+
+
+def inherited_job() -> tuple[str | None, str | None]:
+    """The job id that the environment gives this process, and its array's if it is a task."""
+    if not (job := os.environ.get(JOB_VARIABLE)):
+        return None, None
+    _, batch = own_job() or (None, None)
+    if batch and batch.array_index and os.environ.get(ARRAY_TASK_VARIABLE) != batch.local_id:
+        return f"{job}_{batch.array_index}", job
+    return job, None
 
 
 class Reporter:
@@ -48,7 +61,8 @@ class Reporter:
     ) -> None:
         monitor = (settings or load_settings()).monitor
         self.task = _checked_id("task", task or os.environ.get(TASK_VARIABLE) or DEFAULT_TASK)
-        self.job = _checked_id("job", job or os.environ.get(JOB_VARIABLE) or new_job_id())
+        inherited, self._parent = (None, None) if job else inherited_job()
+        self.job = _checked_id("job", job or inherited or new_job_id())
         self._destination = _destination(to or os.environ.get(DESTINATION_VARIABLE) or monitor.to)
         self._password = os.environ.get(PASSWORD_VARIABLE, "")
         if self._destination and monitor.password_file and not self._password:
@@ -75,7 +89,9 @@ class Reporter:
     def environment(self) -> dict[str, str]:
         """The variables that hand this job's identity to the worker node."""
         destination = {DESTINATION_VARIABLE: self.to} if self.to else {}
-        return {TASK_VARIABLE: self.task, JOB_VARIABLE: self.job, **destination}
+        _, batch = own_job() or (None, None)
+        place = {ARRAY_TASK_VARIABLE: batch.local_id} if batch and batch.array_index else {}
+        return {TASK_VARIABLE: self.task, JOB_VARIABLE: self.job, **destination, **place}
 
     def send(
         self, values: Mapping[str, object] | None = None, *, status: str | None = None
@@ -84,7 +100,8 @@ class Reporter:
 
         The network never raises; `error` says what went wrong. Nothing is acknowledged.
         """
-        parameters = self._parameters({**(values or {}), **({"Status": status} if status else {})})
+        values = {PARENT: self._parent, **(values or {}), **({"Status": status} if status else {})}
+        parameters = self._parameters(values)
         if not self._destination:
             self.error = "there is no destination"
             return False

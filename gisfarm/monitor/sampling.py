@@ -13,6 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from gisfarm.monitor.keys import STATISTICS, SUMMARISED, Value
+from gisfarm.monitor.processes import peak_kilobytes
 
 MEGABYTE = 1024 * 1024
 # CPU time comes in hundredths of a second, so a rate over less than this is mostly noise.
@@ -63,7 +64,9 @@ class Sampler:
         self._before = before
         self._counters = _network_counters()
         self._ranges = {name: _Range() for name in SUMMARISED}
-        self._memory_mb: float | None = None
+        # The most since the last report.
+        self._memory_mb = self._latest_memory_mb = 0.0
+        self._peaks: dict[psutil.Process, int] = {}
         self._last = self._reported = Sample()
 
     def sample(self) -> None:
@@ -86,16 +89,18 @@ class Sampler:
         for name, rate in rates.items():
             self._ranges[name].add(rate, seconds, is_precise=seconds >= _SHORTEST_PERIOD)
         if resident:
-            self._memory_mb = resident / MEGABYTE
-            self._ranges["Memory"].add(self._memory_mb, seconds)
+            self._latest_memory_mb = resident / MEGABYTE
+            self._memory_mb = max(self._memory_mb, self._latest_memory_mb)
+            self._ranges["Memory"].add(self._latest_memory_mb, seconds)
 
-    def note_peak(self, resident_bytes: int) -> None:
-        """Take in the kernel's record of the largest process, which sampling may have missed."""
-        # The command began as a copy of the supervisor, and that copy's size counts as its own.
-        with contextlib.suppress(psutil.Error):
-            if resident_bytes > psutil.Process(self._supervisor).memory_info().rss + 4 * MEGABYTE:
-                memory = self._ranges["Memory"]
-                memory.add(resident_bytes / MEGABYTE, 0)
+    def note_peak(self, kilobytes: int) -> None:
+        """Take in the kernel's record of the largest process, if sampling has missed that."""
+        if kilobytes / 1024 > self._ranges["Memory"].high:
+            self._add_peak(kilobytes)
+
+    def _add_peak(self, kilobytes: int) -> None:
+        self._memory_mb = max(self._memory_mb, kilobytes / 1024)
+        self._ranges["Memory"].high = max(self._ranges["Memory"].high, kilobytes / 1024)
 
     def values(self) -> dict[str, Value]:
         """The system keys as of the last sample."""
@@ -112,8 +117,8 @@ class Sampler:
             used = now.cpu_seconds - self._reported.cpu_seconds
             values["CPU"] = used / max(seconds, _SHORTEST_PERIOD) * 100
             self._reported = now
-        if self._memory_mb is not None:
-            values["Memory"] = self._memory_mb
+        if memory_mb := self._memory_mb or self._latest_memory_mb:
+            values["Memory"], self._memory_mb = memory_mb, 0
         with contextlib.suppress(OSError):
             values["Disk Space"] = psutil.disk_usage(".").free // MEGABYTE
         for name, found in self._ranges.items():
@@ -133,15 +138,20 @@ class Sampler:
             return 0, 0, 0
         user = ended.children_user - self._before.children_user
         system = ended.children_system - self._before.children_system
-        resident = 0
+        processes = [process for process in processes if process.pid not in self._helpers]
+        resident, peaks = 0, {}
         # Parents come first, so a child that ends meanwhile is missed once, never counted twice.
         for process in processes:
-            if process.pid not in self._helpers:
-                with contextlib.suppress(psutil.Error):
-                    times = process.cpu_times()
-                    user += times.user + times.children_user
-                    system += times.system + times.children_system
-                    resident += process.memory_info().rss
+            with contextlib.suppress(psutil.Error):
+                times = process.cpu_times()
+                user += times.user + times.children_user
+                system += times.system + times.children_system
+                resident += _resident_bytes(process, is_alone=len(processes) == 1)
+                # The kernel's mark shows a peak that came and went between two samples.
+                peaks[process] = peak_kilobytes(process.pid)
+                if peaks[process] > self._peaks.get(process, 0):
+                    self._add_peak(peaks[process])
+        self._peaks = peaks
         return user, system, resident
 
     def _traffic(self) -> tuple[int, int]:
@@ -150,6 +160,14 @@ class Sampler:
         pairs = [(before[name], now) for name, now in self._counters.items() if name in before]
         received, sent = (sum(max(0, new[way] - old[way]) for old, new in pairs) for way in (0, 1))
         return received, sent
+
+
+def _resident_bytes(process: psutil.Process, *, is_alone: bool) -> int:
+    """Among several processes each counts its share of a page, or every fork would count again."""
+    if not is_alone:
+        with contextlib.suppress(psutil.AccessDenied):
+            return int(process.memory_full_info().pss)
+    return int(process.memory_info().rss)
 
 
 def mac_address() -> str | None:

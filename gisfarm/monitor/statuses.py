@@ -17,6 +17,7 @@ TERMINATING = "Terminating"
 SUCCEEDED = "Succeeded"
 FAILED = "Failed"
 KILLED = "Killed"
+CANCELLED = "Terminated by the User"
 
 _STATE_OF: dict[str, State] = {
     SUBMITTED: "submitted",
@@ -27,7 +28,7 @@ _STATE_OF: dict[str, State] = {
     SUCCEEDED: "succeeded",
     FAILED: "failed",
     KILLED: "killed",
-    "Terminated by the User": "cancelled",
+    CANCELLED: "cancelled",
 }
 _BY_SPELLING = {folded(status): status for status in _STATE_OF}
 _WMAGENT_KILLED = 9999

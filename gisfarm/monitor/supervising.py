@@ -110,6 +110,8 @@ class _Supervision:
         # Until it is reaped, a pid is ours to signal.
         self._helper_pids = {helper.pid for helper in (witness, monitor) if helper}
         self._peak_kilobytes = 0
+        # The command began as a copy of this process, and the kernel counts that size as its own.
+        self._inherited_kilobytes = processes.peak_kilobytes(os.getpid()) + 4096
 
     def wait(self) -> int:
         """Pass signals on until the command ends, and return its wait status."""
@@ -147,7 +149,7 @@ class _Supervision:
                 pid, wait_status, usage = ended
                 if pid in self._helper_pids:
                     self._helper_pids.remove(pid)
-                else:
+                elif usage.ru_maxrss > self._inherited_kilobytes:
                     self._peak_kilobytes = max(self._peak_kilobytes, usage.ru_maxrss)
                 if pid == self._child:
                     found = wait_status

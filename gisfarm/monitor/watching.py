@@ -79,7 +79,7 @@ def watch(
             reports.send_status(statuses.TERMINATING)
             due = 0
     sampler.sample()
-    sampler.note_peak(ending.peak_kilobytes * 1024)
+    sampler.note_peak(ending.peak_kilobytes)
     reports.send_summary(sampler.values(), ending.wait_status)
 
 

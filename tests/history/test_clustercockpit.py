@@ -137,11 +137,11 @@ def test_unmeasured_statistics_can_be_left_out(root):
 
 
 def test_measurements_are_given_in_the_units_of_the_format():
-    figures = (Statistic(0, mean, 2 * mean) for mean in (1000, 1.5, 150, 3e6))
+    figures = (Statistic(0, mean, 2 * mean) for mean in (1000, 1.5, 150))
     document = to_document(JOB, "s", Measurements(*figures), placeholders=False)
     means = {name: statistic["avg"] for name, statistic in document["statistics"].items()}
-    assert means == {"mem_used": 1.048576, "cpu_load": 1.5, "cpu_user": 75, "net_bw": 3}
-    assert document["metaData"]["unmeasured"] == "flops_any,mem_bw,file_bw"
+    assert means == {"mem_used": 1.048576, "cpu_load": 1.5, "cpu_user": 75}
+    assert document["metaData"]["unmeasured"] == "flops_any,mem_bw,net_bw,file_bw"
 
 
 def test_reports_from_inside_a_job_give_statistics_but_no_record(root):

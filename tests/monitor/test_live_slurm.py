@@ -88,4 +88,4 @@ def test_known_cpu_and_memory_reach_the_exported_archive(own_slurm, submit, dire
     assert 200 <= statistics["mem_used"]["max"] * 1e9 / 2**20 <= 230
     exported_cpu_seconds = statistics["cpu_load"]["avg"] * values["WallTime"]
     assert exported_cpu_seconds == pytest.approx(values["CPUTime"], rel=0.05)
-    assert not {"mem_used", "cpu_load", "net_bw"} & set(meta["metaData"]["unmeasured"].split(","))
+    assert meta["metaData"]["unmeasured"] == "flops_any,mem_bw,net_bw,file_bw"

@@ -89,6 +89,12 @@ def test_one_sender_cannot_use_up_the_rate():
     assert limit.allows("a", 2)
 
 
+def test_several_senders_cannot_use_up_the_rate():
+    limit = RateLimit(MonitorSettings())
+    assert sum(limit.allows(address, 1) for address in "abc" * 4000) == 7200
+    assert limit.allows("d", 1)
+
+
 def test_the_receiver_applies_the_rate(configure):
     configure("monitor: {max_sender_rate: 1}")
     started = int(time.time())

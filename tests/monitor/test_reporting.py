@@ -4,13 +4,13 @@ import subprocess
 
 import pytest
 
+from gisfarm.config.providers import own_job
 from gisfarm.errors import UsageError
 from gisfarm.monitor import apmon
-from gisfarm.monitor.batch import batch_job
 from gisfarm.monitor.channel import MAX_READ_BYTES, Channel
 from gisfarm.monitor.reporting import Reporter
 from tests.support.command import GISFARM, gisfarm
-from tests.support.reports import values_of, wait_for_state
+from tests.support.reports import details_of, values_of, wait_for_state
 
 
 def heard(listener):
@@ -98,20 +98,40 @@ def test_wrong_usage(words, complaint):
 @pytest.mark.parametrize(
     ("variables", "expected"),
     [
-        ("SLURM_JOB_ID=7 SLURM_CLUSTER_NAME=lab PBS_JOBID=7", ("slurm", "7", "lab", "")),
+        ("SLURM_JOB_ID=7 SLURM_CLUSTER_NAME=lab PBS_JOBID=7", ("slurm", ("7", "lab", None, None))),
         (
             "SLURM_JOB_ID=15 SLURM_ARRAY_JOB_ID=12 SLURM_ARRAY_TASK_ID=0 SLURM_PROCID=2",
-            ("slurm", "12_0", None, "_0.2"),
+            ("slurm", ("12_0", None, "0", "2")),
         ),
-        ("PBS_JOBID=12[3].srv.example.org", ("pbs", "12[3].srv.example.org", "srv", "_3")),
-        ("PBS_JOBID=12", ("pbs", "12", None, "")),
-        ("LSB_JOBID=5 LSB_JOBINDEX=0 LSB_EXEC_CLUSTER=c1", ("lsf", "5", "c1", "")),
-        ("LSB_JOBID=5 LSB_JOBINDEX=2", ("lsf", "5[2]", None, "_2")),
+        ("PBS_JOBID=12[3].srv.example.org", ("pbs", ("12[3].srv.example.org", "srv", "3", None))),
+        ("PBS_JOBID=12", ("pbs", ("12", None, None, None))),
+        ("LSB_JOBID=5 LSB_JOBINDEX=0 LSB_EXEC_CLUSTER=c1", ("lsf", ("5", "c1", None, None))),
+        ("LSB_JOBID=5 LSB_JOBINDEX=2", ("lsf", ("5[2]", None, "2", None))),
         ("HOME=/", None),
     ],
 )
-def test_the_batch_systems_own_id(variables, expected):
-    assert batch_job(dict(word.split("=") for word in variables.split())) == expected
+def test_the_batch_systems_own_id(variables, expected, monkeypatch):
+    for word in variables.split():
+        monkeypatch.setenv(*word.split("="))
+    assert own_job() == expected
+
+
+def test_each_array_task_reports_for_itself_with_the_values_of_the_submission(receiver):
+    command = shlex.join(GISFARM)
+    script = f"""
+        eval "$({command} report --new --task task --status Submitted Activity=Scan)"
+        echo "$GISFARM_JOB_ID"
+        export LSB_JOBID=5
+        LSB_JOBINDEX=1 {command} report Input=one
+        LSB_JOBINDEX=2 {command} run -- env -u GISFARM_REPORT_FILE {command} report Input=two
+    """
+    job = subprocess.check_output(["sh", "-ec", script], text=True).strip()
+    second = values_of(wait_for_state(f"{job}_2", "succeeded"))
+    first = values_of(details_of(f"{job}_1"))
+    assert [(one["Activity"], one["Input"]) for one in (first, second)] == [
+        ("Scan", "one"),
+        ("Scan", "two"),
+    ]
 
 
 @pytest.mark.parametrize(

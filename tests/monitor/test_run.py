@@ -9,6 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gisfarm.config import load_settings
+from gisfarm.monitor.queries import open_reports
 from tests.support.command import GISFARM, gisfarm, wait_for
 from tests.support.reports import details_of, values_of, wait_for_state
 
@@ -68,6 +70,48 @@ def test_known_cpu_and_memory_with_ended_children_and_orphans(receiver):
     assert values["Load"] == pytest.approx(values["CPUTime"] / values["WallTime"], rel=0.02)
     assert values["WorkerNode"] == socket.gethostname()
     assert {"CPU", "Disk Space", "Memory", "NetworkIN", "NetworkOUT"} <= set(values)
+
+
+def test_a_peak_between_two_samples_is_plotted_while_the_job_runs(receiver):
+    script = "print(flush=True); input(); b'x' * (200 << 20); input()"
+    with started(sys.executable, "-c", script) as process:
+        wait_for_state("j", "running")
+        print(file=process.stdin, flush=True)
+        wait_for(lambda: max(mb for _, mb in details_of("j").series["Memory"].points) >= 200)
+        wait_for(lambda: values_of(details_of("j"))["Memory"] < 50)
+
+
+def test_memory_that_forks_share_counts_once(receiver):
+    script = "import os; data = b'x' * (100 << 20); os.fork(); os.fork()"
+    script += "; print(flush=True); os.read(0, 1)"
+    with started(sys.executable, "-c", script) as process:
+        wait_for(lambda: (job := details_of("j")) and values_of(job).get("Memory", 0) >= 100)
+        reported = values_of(details_of("j"))["WallTime"]
+        wait_for(lambda: values_of(details_of("j"))["WallTime"] > reported)
+        process.stdin.close()
+        assert values_of(wait_for_state("j", "succeeded"))["MemoryMax"] < 200
+
+
+def test_a_killed_command_is_not_charged_the_supervisors_memory(receiver):
+    with started(*WAITER) as process:
+        wait_for_state("j", "running")
+        monitor = monitor_of(process)
+        monitor.suspend()
+        os.kill(int(process.first_line), signal.SIGKILL)
+        # The supervisor has passed on the kernel's figure, and is gone when that is judged.
+        wait_for(lambda: not psutil.pid_exists(int(process.first_line)))
+        process.kill()
+        process.wait()
+        monitor.resume()
+    assert values_of(wait_for_state("j", "killed"))["MemoryMax"] < 6
+
+
+def test_commands_one_after_another_keep_their_figures(receiver):
+    gisfarm(*RUN, "false", expect=1)
+    gisfarm(*RUN, "true")
+    wait_for_state("j", "succeeded")
+    with open_reports(load_settings()) as reports:
+        assert [job.state for job in reports.jobs().jobs] == ["succeeded", "failed"]
 
 
 def test_streams_and_exit_code_pass_through(receiver, tmp_path):

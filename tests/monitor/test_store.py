@@ -1,5 +1,6 @@
 import itertools
 import sqlite3
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from gisfarm.config.loading import load_settings
 from gisfarm.errors import StateError
+from gisfarm.monitor import database
 from gisfarm.monitor.checkup import check_monitor
 from gisfarm.monitor.distributions import distribution_of
 from gisfarm.monitor.measurements import open_measurements
@@ -112,6 +114,94 @@ def test_own_keys_are_limited_and_standard_ones_still_get_in(configure):
     assert counters.refused_values == 2
 
 
+@pytest.mark.parametrize("task", ["task", "other"])
+@pytest.mark.parametrize(("jobs", "keys"), [(10, 200), (2000, 1)])
+def test_jobs_with_many_keys_do_not_push_out_others(task, jobs, keys):
+    store_reports([datagram("early", {"Mine": 1}, task="early")])
+    floods = [datagram(f"j{j}", {f"k{j}.{k}": 1 for k in range(keys)}) for j in range(jobs)]
+    refused = store_reports(floods).refused_values
+    wanted = {f"New{n}": n for n in range(1 if (task, keys) == ("task", 1) else 30)}
+    refused += store_reports([datagram("late", wanted, task=task)]).refused_values
+    assert wanted.items() <= values_of(details_of("late", task)).items()
+    assert values_of(details_of("early", "early"))["Mine"] == 1
+    limited = [job for job in ask(lambda r: r.jobs(limit=9999)).jobs if job.refused_values]
+    assert {job.job[0] for job in limited} == {"j"}
+    assert sum(job.refused_values for job in limited) == refused == 1 + len(wanted)
+    assert len(details_of(limited[0].job).series) < keys
+    assert len(ask(lambda r: r.keys())) == 2000 + len(["TaskID"])
+
+
+@pytest.mark.parametrize("limit", ["max_jobs: 300", "max_size: 1MB"])
+def test_a_task_that_floods_the_store_makes_room_itself(configure, limit):
+    configure(f"monitor: {{{limit}}}")
+    flood = (datagram(f"j{n}", {"Note": "x" * 1500}, task="flood", at=T + 1) for n in range(1000))
+    assert store_reports([datagram("j", {"a": 1}, at=T), *flood], prune_at=T).evicted_jobs
+    assert details_of("j")
+
+
+def test_thinning_keeps_a_peak_of_memory(configure):
+    configure("monitor: {max_samples: 8}")
+    store_reports(datagram("j", {"Memory": 600 if n == 5 else 61}, at=T + n) for n in range(99))
+    assert {value for _, value in details_of("j").series["Memory"].points} == {61, 600}
+
+
+def command(job, instance, at, status, **values):
+    """A report as `gisfarm run` sends it."""
+    values = {"Status": status, "LoadAvg": 1, **values}
+    return datagram(job, values, at=at, instance=instance, sequence=at - T)
+
+
+def listed():
+    return ask(lambda r: [r.numbered(job.number) for job in reversed(r.jobs().jobs)])
+
+
+def test_commands_under_one_id_keep_their_own_figures():
+    store_reports(
+        [
+            datagram("j", {"Status": "Submitted", "Activity": "Fit"}, at=T),
+            command("j", 1, T + 1, "Running"),
+            command("j", 2, T + 9, "Running", MemoryMax=5),
+            command("j", 1, T + 8, "Failed", MemoryMax=600, JobExitCode=3, Events=7),
+        ]
+    )
+    first, second = listed()
+    assert (first.job.state, values_of(first)["MemoryMax"]) == ("failed", 600)
+    expected = {"Activity": "Fit", "MemoryMax": 5, "LoadAvg": 1, "Status": "Running"}
+    assert values_of(second) == {**expected, "TaskID": "task"}
+
+
+@pytest.mark.parametrize("place", [0, 1, 2], ids=["first", "in between", "last"])
+def test_an_arrays_submission_belongs_to_its_tasks(place):
+    reports = [
+        command("j_1", 1, T + 5, "Succeeded", ParentJobID="j"),
+        command("j_2", 2, T + 5, "Running", ParentJobID="j"),
+    ]
+    reports.insert(place, datagram("j", {"Status": "Submitted", "Activity": "Scan"}, at=T))
+    store_reports([*reports, datagram("j", {"Status": CANCELLED}, at=T + 6)])
+    assert [(one.job.job, one.job.state, one.statuses[0].status) for one in listed()] == [
+        ("j_1", "succeeded", "Submitted"),
+        ("j_2", "cancelled", "Submitted"),
+    ]
+    (group,) = ask(lambda r: r.distribution("Activity")).groups
+    assert (group.jobs, sum(ask(lambda r: r.state_counts()).values())) == (2, 2)
+
+
+def test_a_store_of_format_1_is_migrated_whole(state_dir):
+    old = replace(database._FORMAT, migrations=database._FORMAT.migrations[:1])
+    with old.open(state_dir / "reports.sqlite") as file:
+        file.executescript(f"""
+            INSERT INTO jobs (id, task, job, first_seen, last_seen, local_id)
+                VALUES (4, 'task', 'j', {T}, {T + 100}, '7'), (9, 'task', 'gone', 0, 0, NULL);
+            DELETE FROM jobs WHERE id = 9;
+            INSERT INTO keys VALUES (1, 'LoadAvg', 1, 0), (2, 'WallTime', 1, 0), (3, 'Own', 1, 0);
+            INSERT INTO latest SELECT 4, id, 100, {T + 100}, 77, 1 FROM keys;
+        """)
+    store_reports([command("j", 77, T + 101, "Succeeded"), command("j", 78, T + 102, "Running")])
+    first, second = listed()
+    assert (first.job.number, first.job.state, first.job.ran_at) == (4, "succeeded", T + 50)
+    assert (values_of(first)["Own"], second.job.number) == (100, 10)
+
+
 def test_statuses_are_limited():
     store_reports(datagram("j", {"Status": f"step {n}"}, at=T + n) for n in range(150))
     statuses = [one.status for one in details_of("j").statuses]
@@ -190,15 +280,15 @@ def test_a_distribution_counts_every_job_once(pairs, bins):
 
 def test_measurements_match_by_cluster_id_and_time():
     store_reports([summary("j", end=T + 100, wall=100, memory=(10, 20, 30))])
-    assert measured("lab", "7", T, T + 100) == ((10, 20, 30), None, None, (1024, 2048, 3072))
+    assert measured("lab", "7", T, T + 100) == ((10, 20, 30), None, None)
     assert measured("LAB.example.org", "7", T, T + 100)
     assert not measured("lab2", "7", T, T + 100)
     assert not measured("lab", "8", T, T + 100)
     assert not measured("lab", "7", T + 200, T + 300)
     assert not measured("lab", "7", T - 300, T - 200)
     assert not measured("lab", "7", None, T + 100)
-    assert len(ask(lambda r: r.of_batch_job("lab", "7", since=T))) == 1
-    assert ask(lambda r: r.of_batch_job("lab", "7", since=T + 200)) == []
+    assert not measured("lab", "7", T + 101, T + 130)
+    assert len(ask(lambda r: r.of_batch_job("lab", "7"))) == 1
     assert ask(lambda r: r.of_batch_job("other", "7")) == []
 
 
@@ -221,13 +311,13 @@ def test_several_commands_of_one_batch_job(second, expected):
     first = summary("a", end=T + 100, wall=100, memory=(10, 20, 30))
     store_reports([first, summary("b", memory=(50, 60, 70), **second)])
     found = measured("lab", "7", T, T + 400)
-    assert (found.memory_mb, found.network_bytes_per_second.max) == (expected, 3072)
+    assert found.memory_mb == expected
 
 
 @pytest.mark.parametrize("memory", [(-1, 2, 3), (3, 2, 1), (1, "much", 3), (1, 2, float("inf"))])
 def test_impossible_figures_are_not_measurements(memory):
     store_reports([summary("j", end=T + 100, wall=100, memory=memory)])
-    assert measured("lab", "7", T, T + 100).memory_mb is None
+    assert measured("lab", "7", T, T + 100) is None
 
 
 def test_reading_makes_no_store(state_dir):
@@ -240,10 +330,10 @@ def test_a_newer_or_damaged_store_is_refused_and_left_alone(state_dir):
     store_reports([])
     file = state_dir / "reports.sqlite"
     assert file.stat().st_mode & 0o077 == 0
-    database = sqlite3.connect(file)
-    database.execute("PRAGMA user_version = 2")
-    database.close()
-    for content, complaint in [(file.read_bytes(), "format 2"), (b"x" * 999, "not a database")]:
+    newer = sqlite3.connect(file)
+    newer.execute("PRAGMA user_version = 99")
+    newer.close()
+    for content, complaint in [(file.read_bytes(), "format 99"), (b"x" * 999, "not a database")]:
         file.write_bytes(content)
         for use in (lambda: store_reports([]), lambda: details_of("j")):
             with pytest.raises(StateError, match=complaint):

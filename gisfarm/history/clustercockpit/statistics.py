@@ -45,7 +45,6 @@ def measured_statistics(job: JobRecord, measured: Measurements | None) -> dict[s
         "mem_used": (measured.memory_mb, 1024**2 / 1e9),
         "cpu_load": (measured.load, 1),
         "cpu_user": (measured.cpu_user_percent, nodes_per_cpu),
-        "net_bw": (measured.network_bytes_per_second, 1e-6),
     }
     return {
         name: _statistic(name, Statistic(*(round(figure * scale, 6) for figure in figures)))

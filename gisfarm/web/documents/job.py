@@ -11,6 +11,9 @@ from gisfarm.errors import DirectoryError, GisfarmError, StateError
 from gisfarm.history.queries import Selection, recent_jobs
 from gisfarm.history.record import JobRecord
 from gisfarm.history.store import open_history
+from gisfarm.model.lifecycle import RunId
+from gisfarm.monitor.keys import OF_THE_NODE
+from gisfarm.monitor.measurements import distance
 from gisfarm.monitor.queries import JobDetails, ReportedJob, Reports, open_reports
 from gisfarm.web.documents import rows
 from gisfarm.web.documents.rows import Document, instant
@@ -18,21 +21,20 @@ from gisfarm.web.query import NotFoundError, Query, RequestError
 from gisfarm.web.sources import Sources
 
 _MOST_NAMESAKES = 20
-_MOST_RUNS = 5
+_MOST_COMMANDS = 5
 
 
-class _BatchJob(NamedTuple):
-    """Batch systems reuse ids, so it takes the cluster and the submit time to tell a job."""
+class _Run(NamedTuple):
+    """One run of a batch job, as the directory or the history knows it. A page shows one."""
 
-    cluster: Optional[str]
-    submit_time: Optional[int]
+    id: RunId
     entry: Optional[PublishedJob] = None
     jobmanager: Optional[PublishedJobManager] = None
     record: Optional[JobRecord] = None
 
-    def reports(self, reports: Reports, local_id: str) -> list[ReportedJob]:
-        until = self.record.end_time if self.record and not self.entry else None
-        return reports.of_batch_job(self.cluster, local_id, self.submit_time, until)
+    def distance_of(self, report: ReportedJob) -> int | None:
+        end = self.record.end_time if self.record and not self.entry else None
+        return distance(report.ran_at, self.id.submit_time, self.id.attempt, end)
 
 
 def one_job(sources: Sources, query: Query) -> Document:
@@ -40,23 +42,23 @@ def one_job(sources: Sources, query: Query) -> Document:
     failures: list[GisfarmError] = []
     local_id, number = (query.text("id") or "").strip() or None, query.number("report")
     if number is not None:
-        local_id, known, chosen, runs = _by_report(sources, number, failures)
+        local_id, known, chosen, commands = _by_report(sources, number, failures)
     elif local_id:
-        known = _batch_jobs(sources, local_id, query.text("site"), failures)
-        chosen, runs = _choose(known, query), []
+        known = _runs(sources, local_id, query.text("site"), failures)
+        chosen, commands = _choose(known, query), []
         # Reports may come before the first publishing run that sees the job.
+        unseen = _Run(RunId(query.text("cluster"), local_id, query.number("submitted"), None))
         with _noting(failures), open_reports(sources.settings) as reports:
-            wanted = chosen or _BatchJob(query.text("cluster"), query.number("submitted"))
-            runs = wanted.reports(reports, local_id) if chosen or not known else []
+            commands = _commands_of(chosen or unseen, known or [unseen], reports)
     else:
         raise RequestError("id: name a job")
-    if not chosen and not runs:
+    if not chosen and not commands:
         raise failures[0] if failures else NotFoundError(f"no job {local_id} is known")
-    details = []
+    details, numbers = [], [command.number for command in commands]
     with _noting(failures), open_reports(sources.settings) as reports:
-        details = [one for run in runs[-_MOST_RUNS:] if (one := reports.numbered(run.number))]
+        details = list(filter(None, map(reports.numbered, numbers[-_MOST_COMMANDS:])))
     personal = sources.shows_personal_data
-    _, _, entry, jobmanager, record = chosen or _BatchJob(None, None)
+    entry, jobmanager, record = chosen[1:] if chosen else (None, None, None)
     return {
         "id": local_id,
         "jobmanagers": [rows.jobmanager_row(jobmanager)] if jobmanager else [],
@@ -64,7 +66,7 @@ def one_job(sources: Sources, query: Query) -> Document:
         and {**rows.job_row(entry, personal), **rows.fields(entry, ["description"], personal)},
         "record": record and rows.record_row(record, personal),
         "reports": [_report(one, personal) for one in details],
-        "earlier_reports": [run.number for run in runs[:-_MOST_RUNS]],
+        "earlier_reports": numbers[:-_MOST_COMMANDS],
         "namesakes": [_namesake(one) for one in known if one is not chosen],
         "warnings": list(dict.fromkeys(map(str, failures))),
     }
@@ -72,58 +74,76 @@ def one_job(sources: Sources, query: Query) -> Document:
 
 def _by_report(
     sources: Sources, number: int, failures: list[GisfarmError]
-) -> tuple[str | None, list[_BatchJob], _BatchJob | None, list[ReportedJob]]:
+) -> tuple[str | None, list[_Run], _Run | None, list[ReportedJob]]:
     with open_reports(sources.settings) as reports:
         if not (details := reports.numbered(number)):
             raise NotFoundError(f"there is no report {number}; old ones are dropped")
         if not (local_id := details.job.local_id):
             return None, [], None, [details.job]
-        known = _batch_jobs(sources, local_id, None, failures)
-        owners = (one for one in known if details.job in one.reports(reports, local_id))
+        known = _runs(sources, local_id, None, failures)
+        owners = (one for one in known if details.job in _commands_of(one, known, reports))
         return local_id, known, next(owners, None), [details.job]
 
 
-def _batch_jobs(
+def _runs(
     sources: Sources, local_id: str, site: str | None, failures: list[GisfarmError]
-) -> list[_BatchJob]:
+) -> list[_Run]:
     """All with this id: the unfinished ones, and then the last to end."""
-    jobs: list[_BatchJob] = []
+    jobs: list[_Run] = []
     with _noting(failures):
         reader = sources.reader()
         jobmanagers = {one[:2]: one for one in reader.jobmanagers(site)}
         for entry in reader.jobs(JobFilter(site, ids=[local_id]), with_descriptions=True):
             # The filter also matches grid ids, which are personal.
             if entry.local_id == local_id and (jobmanager := jobmanagers.get(entry[:2])):
-                jobs.append(_BatchJob(jobmanager.cluster, entry.submit_time, entry, jobmanager))
+                run_id = RunId(jobmanager.cluster, local_id, entry.submit_time, entry.start_time)
+                jobs.append(_Run(run_id, entry, jobmanager))
     with _noting(failures), open_history(sources.settings) as history:
-        unfinished = {job[:2]: place for place, job in enumerate(jobs)}
         for record in recent_jobs(history, Selection(local_id=local_id), _MOST_NAMESAKES):
-            place = unfinished.pop((record.cluster, record.submit_time), None)
+            place = next(
+                (at for at, run in enumerate(jobs) if run.entry and run.id.matches(record.run_id)),
+                None,
+            )
             if place is None:
-                jobs.append(_BatchJob(record.cluster, record.submit_time, record=record))
+                jobs.append(_Run(record.run_id, record=record))
             else:
                 jobs[place] = jobs[place]._replace(record=record)
     return jobs
 
 
-def _choose(known: list[_BatchJob], query: Query) -> _BatchJob | None:
+def _commands_of(run: _Run, known: list[_Run], reports: Reports) -> list[ReportedJob]:
+    """Each report goes to the one run of its cluster that it fits best; of equals, the latest."""
+    rivals = [one for one in known if one.id.cluster == run.id.cluster]
+
+    def owner(report: ReportedJob) -> _Run | None:
+        fits = {
+            at: gap for at, one in enumerate(rivals) if (gap := one.distance_of(report)) is not None
+        }
+        return rivals[min(fits, key=fits.__getitem__)] if fits else None
+
+    return [one for one in reports.of_batch_job(*run.id[:2]) if owner(one) is run]
+
+
+def _choose(known: list[_Run], query: Query) -> _Run | None:
     cluster, submitted = query.text("cluster"), query.number("submitted")
-    jobmanager = query.text("jobmanager")
+    jobmanager, started = query.text("jobmanager"), query.number("started")
     fitting = (
         one
         for one in known
-        if cluster in (None, one.cluster)
-        and submitted in (None, one.submit_time)
+        if cluster in (None, one.id.cluster)
+        and submitted in (None, one.id.submit_time)
+        and started in (None, one.id.attempt or 0)
         and (not one.jobmanager or jobmanager in (None, one.jobmanager.id))
     )
     return next(fitting, None)
 
 
-def _namesake(job: _BatchJob) -> Document:
+def _namesake(job: _Run) -> Document:
     return {
         "site": job.entry and job.entry.site,
-        "cluster": job.cluster,
-        "submit_time": instant(job.submit_time),
+        "cluster": job.id.cluster,
+        "submit_time": instant(job.id.submit_time),
+        "start_time": instant(job.id.attempt),
     }
 
 
@@ -140,6 +160,9 @@ def _report(details: JobDetails, personal: bool) -> Document:
         "values": {
             name: {"value": one.value, "unit": one.key.unit} for name, one in values.items()
         },
+        # Which of the values are not the job's own.
+        "of_the_node": sorted(OF_THE_NODE & values.keys()) if details.job.is_monitored else [],
+        "refused_values": details.job.refused_values,
         "series": {
             name: {
                 "unit": one.key.unit,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gisfarm.monitor.keys import describe
+from gisfarm.monitor.keys import OF_THE_NODE, describe
 from gisfarm.monitor.queries import KeyInfo, open_reports
 from gisfarm.monitor.statuses import STATES
 from gisfarm.web.documents.rows import Document, fields, report_row
@@ -35,6 +35,7 @@ def reported_jobs(sources: Sources, query: Query) -> Document:
             "up": receiver.is_running,
             "address": str(receiver.address),
             **fields(receiver.counters, ("received", "stored", "lost", "dropped")),
+            **fields(receiver.counters, ("refused_values", "evicted_jobs")),
         },
         "states": states,
         "total": page.total,
@@ -56,6 +57,7 @@ def explorer(sources: Sources, query: Query) -> Document:
         "keys": [fields(one, ("name", "unit", "numeric", "jobs")) for one in keys.values()],
         "key": key and key.name,
         "by": by and by.name,
+        "of_the_node": [one.name for one in (key, by) if one and one.name in OF_THE_NODE],
         "labels": found.labels if found else [],
         "edges": found.edges if found else [],
         "groups": [
