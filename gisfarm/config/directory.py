@@ -26,7 +26,7 @@ def parse_subject(text: str) -> str:
     return parse_name(text) if re.match(r"\s*/\w+=", text) else parse_dn(text)
 
 
-Address = Annotated[str, Kind("address", parse_address)]
+Address = Annotated[str, Kind("address", parse_address, is_word=True)]
 ReaderName = Annotated[str, Kind("name", parse_reader_name)]
 Subject = Annotated[str, Kind("subject", parse_subject)]
 

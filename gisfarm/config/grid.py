@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Optional
 
-from gisfarm.config.values import REQUIRED, Count, Name, setting
+from gisfarm.config.values import REQUIRED, Count, Name, Word, setting
 
 VO_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 
 
 @dataclass(frozen=True)
 class VoSettings:
-    users: tuple[Name, ...] = setting(
+    users: tuple[Word, ...] = setting(
         (),
         "The VO's local users. A name may hold `*`; `.atlas` is a pool.",
         example="[.atlas, atlasprd]",
@@ -47,7 +47,7 @@ class GatewaySettings:
 class GridQueueSettings:
     scratch: Optional[Path] = setting(None, "Replaces the scratch area.", example="/scratch/gpu")
     measure_scratch: Optional[bool] = setting(None, "Replaces measure_scratch.", example="false")
-    storage_elements: Optional[tuple[Name, ...]] = setting(
+    storage_elements: Optional[tuple[Word, ...]] = setting(
         None, "Replaces the close storage elements.", example="se2.example.org"
     )
     applications: Optional[tuple[Name, ...]] = setting(
@@ -77,7 +77,7 @@ class GridSettings:
     measure_scratch: bool = setting(
         True, "Publish the scratch area's free space. False where only the nodes mount it."
     )
-    storage_elements: tuple[Name, ...] = setting(
+    storage_elements: tuple[Word, ...] = setting(
         (), "The close storage elements, the default one first.", example="se.example.org"
     )
     applications: tuple[Name, ...] = setting(

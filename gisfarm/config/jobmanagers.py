@@ -13,6 +13,7 @@ from gisfarm.config.values import (
     Megabytes,
     Name,
     Timeout,
+    Word,
     Zone,
     setting,
 )
@@ -47,7 +48,7 @@ class QueueSettings:
         "When the queue dispatches. Outside these windows it is published as not dispatching.",
         example="['20:00-06:00', 'Fri 19:00-Mon 08:30 Europe/Rome']",
     )
-    architecture: tuple[Name, ...] = setting((), "Replaces what the nodes say.", example="x86_64")
+    architecture: tuple[Word, ...] = setting((), "Replaces what the nodes say.", example="x86_64")
     operating_system: tuple[Name, ...] = setting(
         (), "Replaces what the nodes say.", example="AlmaLinux 9"
     )

@@ -27,6 +27,8 @@ class Kind(NamedTuple):
 
     name: str
     parse: Callable[[str], Any]
+    # Whether it cannot hold a blank, so that blanks part the items of a list.
+    is_word: bool = False
 
 
 def setting(default: Any, help: str, *, example: str = "") -> Any:
@@ -123,4 +125,5 @@ Megabytes = Annotated[int, Kind("size", parse_megabytes)]
 Count = Annotated[int, Kind("count", parse_count)]
 Port = Annotated[int, Kind("port", parse_port)]
 Name = Annotated[str, Kind("name", parse_name)]
+Word = Annotated[str, Kind("name", parse_name, is_word=True)]
 Zone = Annotated[str, Kind("time zone", parse_zone)]

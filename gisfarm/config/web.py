@@ -23,7 +23,7 @@ def _parse_host(text: str) -> str:
 
 
 Prefix = Annotated[str, Kind("URL path", _parse_prefix)]
-Host = Annotated[str, Kind("host name", _parse_host)]
+Host = Annotated[str, Kind("host name", _parse_host, is_word=True)]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -19,6 +21,10 @@ MAX_VALUES = 100_000
 
 _Section = TypeVar("_Section")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_BETWEEN_TEXTS = r"[,;\n]"
+_BETWEEN_WORDS = r"[,;\s]"
+# As in PATH, too.
+_BETWEEN_PATHS = r"[,;\n]|[: ](?=/|~/)"
 _PARSERS = {
     str: str,
     int: values.parse_integer,
@@ -63,6 +69,23 @@ def _is_null(node: yaml.Node) -> bool:
     return node.tag == "tag:yaml.org,2002:null"
 
 
+def _items(kind: Any, node: yaml.Node) -> Iterator[yaml.Node]:
+    """The items of a list, which may have been typed on one line with no brackets."""
+    is_list = isinstance(node, yaml.SequenceNode)
+    is_word = get_origin(kind) is Literal or (
+        get_origin(kind) is Annotated and get_args(kind)[1].is_word
+    )
+    separator = _BETWEEN_WORDS if is_word else _BETWEEN_PATHS if kind is Path else _BETWEEN_TEXTS
+    for item in node.value if is_list else [node]:
+        # Quotes inside a list are the way to keep a separator in a value.
+        is_whole = not isinstance(item, yaml.ScalarNode) or (is_list and item.style)
+        if is_whole or dataclasses.is_dataclass(kind):
+            yield item
+        elif not _is_null(item):
+            for text in filter(str.strip, re.split(separator, item.value)):
+                yield yaml.ScalarNode(item.tag, text.strip(), item.start_mark)
+
+
 class _Reader:
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -74,13 +97,9 @@ class _Reader:
         if origin is Union:
             return self.read(arguments[0], node, key)
         if origin is tuple:
-            items = node.value if isinstance(node, yaml.SequenceNode) else [node]
-            return tuple(self.read(arguments[0], item, key) for item in items)
+            return tuple(self.read(arguments[0], item, key) for item in _items(arguments[0], node))
         if origin is dict:
-            return {
-                name: self.read(arguments[1], value, f"{key}.{name}")
-                for name, (_, value) in self._pairs(node, key).items()
-            }
+            return self._mapping(arguments[1], node, key)
         if isinstance(kind, type) and dataclasses.is_dataclass(kind):
             return self._section(kind, node, key)
         if not isinstance(node, yaml.ScalarNode):
@@ -89,6 +108,16 @@ class _Reader:
             return self._scalar(kind, node.value)
         except ValueError as error:
             raise self._error(node, key, f"{node.value[:80]!r}: {error}") from None
+
+    def _mapping(self, kind: Any, node: yaml.Node, key: str) -> dict[str, Any]:
+        in_braces = isinstance(node, yaml.MappingNode) and node.flow_style
+        found = {}
+        for name, (_, value) in self._pairs(node, key).items():
+            if in_braces and kind is str and _is_null(value) and not value.value:
+                cause = "has no value; inside braces, a value with a comma needs quotes"
+                raise self._error(value, f"{key}.{name}", cause)
+            found[name] = self.read(kind, value, f"{key}.{name}")
+        return found
 
     def _scalar(self, kind: Any, text: str) -> Any:
         if "\0" in text:

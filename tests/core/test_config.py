@@ -182,3 +182,51 @@ def test_any_text_gives_settings_or_an_error_with_its_line(pieces):
         assert isinstance(read("".join(pieces)), Settings)
     except ConfigError as error:
         assert re.match(r"/etc/site.yaml:\d+: ", str(error))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a, b",
+        "a,b,",
+        "a b",
+        "a; b",
+        "'a, b'",
+        "[a b]",
+        "[a, b, ~]",
+        "\n  - a, b",
+        "|\n    a\n    b",
+    ],
+)
+def test_a_list_of_hosts_however_it_is_typed(text):
+    assert read(f"grid:\n  storage_elements: {text}").grid.storage_elements == ("a", "b")
+
+
+def test_lists_whose_items_may_hold_blanks():
+    settings = read(
+        "schemas: farm GLUE2\n"
+        "jobmanagers:\n"
+        "  - path: /opt/a b:/opt/c, /opt/d /opt/e\n"
+        "    queues:\n"
+        "      a: {operating_system: ['Linux, by Us']}\n"
+        "      b:\n"
+        "        operating_system: AlmaLinux 9, Debian 12\n"
+        "        run_windows: 20:00-06:00, Sat 00:00-Mon 00:00\n"
+    )
+    (jobmanager,) = settings.jobmanagers
+    assert settings.schemas == ("farm", "glue2")
+    assert list(map(str, jobmanager.path)) == ["/opt/a b", "/opt/c", "/opt/d", "/opt/e"]
+    assert jobmanager.queues["a"].operating_system == ("Linux, by Us",)
+    assert jobmanager.queues["b"].operating_system == ("AlmaLinux 9", "Debian 12")
+    assert jobmanager.queues["b"].run_windows == ("20:00-06:00", "Sat 00:00-Mon 00:00")
+
+
+def test_a_wrong_item_of_a_list_on_one_line_is_named():
+    with pytest.raises(ConfigError, match=r"site\.yaml:2: schemas: 'glue3'"):
+        read("\nschemas: farm, glue3")
+
+
+def test_a_comma_that_cuts_a_value_in_braces_is_refused():
+    with pytest.raises(ConfigError, match=r"environment\.b: has no value"):
+        read("jobmanagers: [{environment: {HOSTS: a,b}}]")
+    assert read("jobmanagers: [{environment: {X: ''}}]").jobmanagers[0].environment == {"X": ""}
