@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gisfarm.config.settings import Settings
 from gisfarm.errors import Finding, StateError
-from gisfarm.waits.judging import ENOUGH_STARTS
+from gisfarm.waits.estimates import ENOUGH_STARTS
 from gisfarm.waits.memory import load_memory, memory_folder
 
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gisfarm.waits.estimator import PERIOD_SECONDS, Start
+
+if TYPE_CHECKING:
+    from gisfarm.history.record import JobRecord
 
 
 class PastJob(NamedTuple):
@@ -26,6 +29,21 @@ class Poll(NamedTuple):
     now: int
     started: list[Start]
     waiting: list[int]
+
+
+def past_job(record: JobRecord) -> PastJob | None:
+    """The time that a job waited while it was free to run, where the record tells."""
+    ran = record.start_time is not None
+    leave_time = record.start_time if ran else record.end_time
+    if record.submit_time is None or leave_time is None:
+        return None
+    # A job that never ran may have been held all along. A trace states that it waited.
+    if not ran and record.eligible_time is None and record.source != "swf":
+        return None
+    submit_time = max(record.submit_time, record.eligible_time or 0)
+    ran = ran and not (record.outcome == "cancelled" and record.run_seconds == 0)
+    wait_seconds = leave_time - submit_time
+    return PastJob(submit_time, wait_seconds, ran) if wait_seconds >= 0 else None
 
 
 def poll_before(time: int) -> int:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
+from bisect import bisect_left, insort
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from operator import itemgetter
+from statistics import median
 from typing import NamedTuple
 
-from gisfarm.waits.baselines import Baselines
 from gisfarm.waits.estimator import BOUND_QUANTILE, PERIOD_SECONDS, Estimator
-from gisfarm.waits.replay import PastJob, poll_before, polls
+from gisfarm.waits.replay import PastJob, Poll, poll_before, polls
 
 ESTIMATOR = "gisfarm"
 WARM_UP_STARTS = 100
 _HIT_SECONDS = 300
 _LONG_SECONDS = 600
+_WINDOW = 1000
 
 
 class Forecast(NamedTuple):
@@ -103,3 +108,32 @@ def score(made: Iterable[Forecast]) -> dict[str, Score]:
 
 def _ratio(part: float, whole: int) -> float | None:
     return part / whole if whole else None
+
+
+class Baselines:
+    """Simple estimates that the estimator is scored against."""
+
+    def __init__(self) -> None:
+        self._recent: deque[int] = deque()
+        self._sorted: list[int] = []
+        self._oldest_age = 0
+
+    def observe(self, poll: Poll) -> None:
+        for submit_time, start_time in sorted(poll.started, key=itemgetter(1, 0)):
+            self._recent.append(start_time - submit_time)
+            insort(self._sorted, start_time - submit_time)
+            if len(self._recent) > _WINDOW:
+                del self._sorted[bisect_left(self._sorted, self._recent.popleft())]
+        self._oldest_age = poll.now - poll.waiting[0] if poll.waiting else 0
+
+    def points(self) -> dict[str, float]:
+        return {
+            "zero": 0,
+            "last_wait": self._recent[-1],
+            "median_of_20": median(islice(reversed(self._recent), 20)),
+            "oldest_age": self._oldest_age,
+            "lesser_of_both": min(self._recent[-1], self._oldest_age),
+        }
+
+    def bounds(self) -> dict[str, float]:
+        return {"rolling_quantile": self._sorted[math.ceil(BOUND_QUANTILE * len(self._sorted)) - 1]}
