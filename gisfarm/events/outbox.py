@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -42,11 +42,12 @@ _FORMAT = Format(
 )
 
 
-class Position(NamedTuple):
-    """One event: its entry, and its place among that entry's events."""
+class Entry(NamedTuple):
+    """A start or an end, and the positions of those of its events that are not sent yet."""
 
-    entry: int
-    event: int
+    number: int
+    job: JobRecord
+    positions: range
 
 
 def outbox_path(settings: Settings) -> Path:
@@ -103,23 +104,23 @@ class Outbox:
         oldest = "DELETE FROM entries WHERE id <= (SELECT max(id) FROM entries) - ?"
         return self._execute(oldest, (MAX_ENTRIES,)).rowcount
 
-    def unsent(self) -> Iterator[tuple[Position, JobRecord]]:
-        """Every event that waits, in order."""
+    def unsent(self) -> Iterator[Entry]:
+        """Every entry that waits, in order."""
         query = "SELECT id, events, sent, job FROM entries WHERE id > ? ORDER BY id LIMIT 200"
-        entry = 0
-        while page := self._execute(query, (entry,)).fetchall():
-            for entry, events, sent, text in page:
+        number = 0
+        while page := self._execute(query, (number,)).fetchall():
+            for number, events, sent, text in page:
                 fields = load_json(text)
                 job = JobRecord(**{**fields, "hosts": tuple(fields["hosts"])})
-                yield from ((Position(entry, event), job) for event in range(sent, events))
+                yield Entry(number, job, range(sent, events))
 
-    def mark_sent(self, last: Position) -> None:
+    def mark_sent(self, sent: Mapping[int, int]) -> None:
+        """Note how many events of each of these entries need not be sent again."""
         with transaction(self.connection):
-            self._execute("UPDATE entries SET sent = ? WHERE id = ?", (last.event + 1, last.entry))
-            self._execute(
-                "DELETE FROM entries WHERE id <= :entry AND (id < :entry OR sent = events)",
-                {"entry": last.entry},
-            )
+            update = "UPDATE entries SET sent = ? WHERE id = ?"
+            self.connection.executemany(update, zip(sent.values(), sent))
+            delete = "DELETE FROM entries WHERE id = ? AND sent >= events"
+            self.connection.executemany(delete, zip(sent))
 
     def count_unsent(self) -> int:
         return int(self._execute("SELECT total(events - sent) FROM entries").fetchone()[0])

@@ -184,6 +184,33 @@ def test_a_backlog_goes_on_where_the_time_ran_out(site, monkeypatch):
     ]
 
 
+def test_events_over_the_brokers_limit_hold_up_no_others(site, monkeypatch):
+    def restart(settings):
+        site.broker.stop()
+        (site.broker.folder / "conf").write_text(usual + settings)
+        site.broker.start()
+
+    usual = (site.broker.folder / "conf").read_text()
+    restart("\nmax_packet_size 3000\n")
+    monkeypatch.setattr(sending.time, "time", lambda: site.now)
+    wide = [running(f"w{n}", hosts=tuple(f"node{h}" for h in range(n))) for n in (300, 200)]
+    site.publish()
+    with pytest.raises(GisfarmError, match=r"bytes, which holds up job w300, w200; .* run: 502$"):
+        site.publish(running("1"), *wide, running("2"))
+    assert set(site.heard()) == {"1 runjob", "1 begin", "2 runjob", "2 begin"}
+    restart("")
+    site.publish(running("1"), *wide, running("2"))
+    assert len(site.heard()) == 502
+
+    restart("\nmax_packet_size 3000\n")
+    with pytest.raises(GisfarmError, match="holds up job w300"):
+        site.publish(running("1"), wide[1], running("2"))
+    site.now += 8 * 86400
+    with pytest.raises(GisfarmError, match=r"given up after 7 days: 1; .* run: 0$"):
+        site.publish(running("1"), wide[1])
+    assert site.heard() == ["2 end"]
+
+
 def test_a_full_outbox_drops_the_oldest_and_says_so(site, monkeypatch):
     monkeypatch.setattr(outbox, "MAX_ENTRIES", 2)
     site.publish()
