@@ -9,6 +9,8 @@ the next number above all others, which also makes it the last column.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 Syntax = Literal["text", "opaque", "integer", "seconds", "megabytes", "time", "boolean"]
@@ -37,8 +39,9 @@ class Attribute(NamedTuple):
     separator: str = "; "
 
 
-class Kind(NamedTuple):
-    """An LDAP object class. See `FARM_PARTS` for what a new one gets."""
+@dataclass(frozen=True)
+class Kind:
+    """An LDAP object class."""
 
     number: int
     name: str
@@ -52,6 +55,8 @@ class Kind(NamedTuple):
     leading: str = ""
     # The keys that a plain table has room for.
     brief: str = ""
+    # Anonymous readers, and a dashboard without personal data, see no such entry.
+    is_private: bool = False
 
     @property
     def plural(self) -> str:
@@ -61,7 +66,7 @@ class Kind(NamedTuple):
     def attributes(self) -> tuple[Attribute, ...]:
         return (self.naming, *self.optional)
 
-    @property
+    @cached_property
     def columns(self) -> dict[str, Attribute]:
         """By key, in the order of JSON and CSV."""
         ordered = (*self.inherited, self.naming, *sorted(self.optional))
@@ -259,7 +264,8 @@ JOB = Kind(
 # fmt: on
 
 # Further kinds, directly below a jobmanager. For the noun `node`, each of `Farm.nodes` is rendered
-# by farm/node.ldif.j2, and `gisfarm nodes`, /nodes and /api/nodes list them.
+# by farm/node.ldif.j2, and `gisfarm nodes`, /nodes and /api/nodes list them. Such a kind inherits
+# the site and the jobmanager.
 FARM_PARTS: tuple[Kind, ...] = ()
 
 KINDS = (SITE, JOBMANAGER, QUEUE, JOB, *FARM_PARTS)

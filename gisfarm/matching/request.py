@@ -176,6 +176,9 @@ def _notes(assignments: list[Assignment], job: _Job, formulas: list[Formula]) ->
         last = job[name.key][0]
         if name is not last and name.key in map(str.lower, _READ_NAMES):
             yield f"{name.text} on line {name.line} is replaced by the one on line {last.line}"
+    for key in ("cerequirements", "datarequirements"):
+        if key in job:
+            yield f"{job[key][0].text} is not checked"
     if "nodes" in job:
         yield "the nodes of a collection or DAG are not matched; only its own attributes are"
     absent = (token.absent for formula in formulas for token in formula.tokens if token.absent)

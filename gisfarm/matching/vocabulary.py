@@ -9,6 +9,7 @@ from typing import NamedTuple, Union
 
 from gisfarm.attributes import JOBMANAGER, NUMBERS, QUEUE, SITE, Attribute
 from gisfarm.directory.records import parse_time
+from gisfarm.model import NodeGroup
 
 # Stands for an absent limit. It can still be multiplied by a million within 64 bits.
 UNLIMITED = 999_999_999_999
@@ -82,6 +83,11 @@ def _port(contact: str) -> Value:
     return int(found[1]) if found else ""
 
 
+def _memory(limit: list[int], of_any_node: list[int], groups: list[str]) -> list[int]:
+    usable = [one.memory_mb for one in map(NodeGroup.parse, groups) if one and one.memory_mb]
+    return sorted(limit + (sorted(usable)[-1:] or of_any_node))[:1]
+
+
 def _waiting_jobs(idle: list[int], held: list[int]) -> list[Value]:
     return [sum(idle + held)] if idle else []
 
@@ -127,7 +133,7 @@ _GLUE = {
     ),
     "GlueCEInfoGatekeeperPort": _converted("farmContactString", _port),
     "GlueHostMainMemoryRAMSize": _derived(
-        lambda limit, node: sorted(limit + node)[:1], "farmMaxMemoryMB", "farmNodeMemoryMB"
+        _memory, "farmMaxMemoryMB", "farmNodeMemoryMB", "farmNodeGroup"
     ),
     "GlueCEInfoDefaultSE": _derived(lambda elements: elements[:1], "farmCloseStorageElement"),
     "GlueCEAccessControlBaseRule": _converted("farmAuthorizedVO", "VO:{}".format),

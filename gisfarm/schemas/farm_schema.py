@@ -26,6 +26,7 @@ _RULES: dict[Syntax, str] = {
     "SYNTAX 1.3.6.1.4.1.1466.115.121.1.24",
     "boolean": "EQUALITY booleanMatch SYNTAX 1.3.6.1.4.1.1466.115.121.1.7",
 }
+_LOOK_ALIKES = str.maketrans("'\"\\", "``/")
 _OPAQUE_SYNTAX = f"( {OID}.3.1 DESC 'Opaque text' X-SUBST '1.3.6.1.4.1.1466.115.121.1.15' )"
 _OPAQUE_SUPERTYPE = [
     f"( {OID}.1.100 NAME 'farmOpaqueValue'",
@@ -60,7 +61,7 @@ def _attribute_types() -> Iterator[list[str]]:
     for attribute in ATTRIBUTES:
         yield [
             f"( {OID}.1.{attribute.number} NAME '{attribute.name}'",
-            f"DESC '{attribute.meaning}'",
+            _described(attribute.meaning),
             _RULES[attribute.syntax] + (" )" if attribute.multiple else " SINGLE-VALUE )"),
         ]
 
@@ -71,7 +72,12 @@ def _object_classes() -> Iterator[list[str]]:
         optional = [*(f"{attribute.name} $" for attribute in kind.optional), "description ) )"]
         yield [
             f"( {OID}.2.{kind.number} NAME '{kind.name}'",
-            f"DESC '{kind.meaning}'",
+            _described(kind.meaning),
             f"SUP top STRUCTURAL MUST {kind.naming.name} MAY (",
             *optional,
         ]
+
+
+def _described(meaning: str) -> str:
+    """Quotes and backslashes get look-alikes, which mean the same in both forms."""
+    return f"DESC '{meaning.translate(_LOOK_ALIKES)}'"

@@ -7,7 +7,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 
-from gisfarm.attributes import ATTRIBUTES
+from gisfarm.attributes import ATTRIBUTES, KINDS
 from gisfarm.config.directory import ReaderSettings
 from gisfarm.errors import ConfigError
 from gisfarm.ldif import escape_dn_value
@@ -55,6 +55,7 @@ def access_rules(
     trusted = "".join(f"\n  by {who} read" for who in _trusted(publisher, readers))
     rules = [
         f"to *{trusted}\n  by * break",
+        *(f"to filter=(objectClass={kind.name}) by * none" for kind in KINDS if kind.is_private),
         # `search` lets a filter test a value; the schema leaves it no test but equality.
         f"to attrs={','.join(TESTABLE)} by * search",
         f"to attrs={','.join(PERSONAL)},farmOpaqueValue,userPassword by * none",

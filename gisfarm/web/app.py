@@ -11,6 +11,7 @@ from flask import Flask, Response, render_template, request
 from werkzeug.exceptions import HTTPException
 
 from gisfarm import __version__, metrics
+from gisfarm.attributes import LISTED_KINDS
 from gisfarm.errors import DirectoryError, GisfarmError
 from gisfarm.web import guards
 from gisfarm.web.documents import job, jobs, queues, reports
@@ -28,6 +29,7 @@ DOCUMENTS: dict[str, Callable[[Sources, Query], Document]] = {
     "history": jobs.finished_jobs,
     "reports": reports.reported_jobs,
     "explorer": reports.explorer,
+    **{name: functools.partial(queues.listed, kind) for name, kind in LISTED_KINDS.items()},
 }
 _TITLES = {400: "That request makes no sense", 403: "Not shown here", 404: "Not found"}
 
@@ -45,7 +47,9 @@ def create_app(sources: Sources, *, is_on_loopback: bool = True) -> Flask:
             return Response(status=308, headers={"Location": location})
         with sources.catalog.serving():
             document = DOCUMENTS[name](sources, Query(request.args))
-            return render_template(f"{name}.html", page=name, **document)
+            return render_template(
+                "listed.html" if name in LISTED_KINDS else f"{name}.html", page=name, **document
+            )
 
     def api(name: str) -> Response:
         with sources.catalog.serving():

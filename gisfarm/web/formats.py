@@ -1,14 +1,13 @@
-"""Figures as people read them. Times are on the server's clock."""
+"""What pages add to `gisfarm.formats`. Times are on the server's clock."""
 
 from __future__ import annotations
 
 import time
 from datetime import datetime
+from typing import Any
 
-UNKNOWN = "–"
-
-_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
-_SECONDS_MATTER_BELOW = 600
+from gisfarm.attributes import Attribute
+from gisfarm.formats import UNKNOWN, value_of
 
 
 def number(value: float | str | None) -> str:
@@ -20,24 +19,11 @@ def number(value: float | str | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def duration(seconds: float | None) -> str:
-    """The two largest units: 45 s, 3 h 5 min, 2 d."""
-    if seconds is None:
-        return UNKNOWN
-    rest = max(0, round(seconds))
-    if rest >= _SECONDS_MATTER_BELOW:
-        rest -= rest % 60
-    for (large, size), (small, small_size) in zip(_UNITS, _UNITS[1:]):
-        if rest >= size:
-            part = rest % size // small_size
-            return f"{rest // size:,} {large}" + (f" {part} {small}" if part else "")
-    return f"{rest} s"
-
-
-def megabytes(value: float | None) -> str:
-    if value is None:
-        return UNKNOWN
-    return f"{number(value / 1024)} GB" if value >= 10_240 else f"{number(value)} MB"
+def value(found: Any, attribute: Attribute) -> str:
+    if attribute.syntax == "time":
+        return clock(found)
+    is_count = attribute.syntax == "integer" and found is not None
+    return number(found) if is_count else value_of(attribute, found)
 
 
 def quantity(value: float | str | None, unit: str) -> str:
@@ -53,10 +39,6 @@ def clock(moment: datetime | None, form: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 def age(moment: datetime | None) -> float | None:
     return None if moment is None else max(0.0, time.time() - moment.timestamp())
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def sentence(text: str) -> str:

@@ -13,11 +13,13 @@ from flask import request
 from jinja2 import Environment
 
 from gisfarm import __version__
+from gisfarm.attributes import COUNTS, LISTED_KINDS, NUMBERS, QUEUE
 from gisfarm.config.monitor import Address
+from gisfarm.formats import UNKNOWN, counted, duration, megabytes
 from gisfarm.history.record import OUTCOMES
 from gisfarm.web import formats, plots
 from gisfarm.web.documents.queues import SPANS
-from gisfarm.web.documents.rows import COUNTS, Document
+from gisfarm.web.documents.rows import Document
 from gisfarm.web.sources import Sources
 from gisfarm.web.timeline import timeline, waited
 
@@ -33,8 +35,8 @@ _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split
 def prepare_templates(environment: Environment, sources: Sources) -> None:
     environment.trim_blocks = environment.lstrip_blocks = True
     for function in (
-        *(formats.number, formats.duration, formats.megabytes, formats.quantity),
-        *(formats.clock, formats.age, formats.counted, formats.sentence, tone),
+        *(formats.number, duration, megabytes, formats.value, formats.quantity),
+        *(formats.clock, formats.age, counted, formats.sentence, tone),
     ):
         environment.filters[function.__name__] = function
     environment.globals.update(
@@ -51,7 +53,10 @@ def prepare_templates(environment: Environment, sources: Sources) -> None:
         refresh=sources.settings.web.refresh,
         site_name=sources.settings.site_name,
         version=__version__,
-        UNKNOWN=formats.UNKNOWN,
+        UNKNOWN=UNKNOWN,
+        QUEUE=QUEUE,
+        LISTED_KINDS=LISTED_KINDS,
+        NUMBERS=NUMBERS,
         OUTCOMES=OUTCOMES,
         SPANS=SPANS,
     )
@@ -87,13 +92,11 @@ def tone(word: str) -> str:
 def totals(jobmanagers: Iterable[Document]) -> Document:
     """Sums over the data that has not expired. A sum of nothing known is unknown."""
     current = [one for one in jobmanagers if not one["expired"]]
-    for kind in ("cpus", "gpus"):
-        # CPUs of which it is not known whether they are free must not count as used.
-        current = [
-            one if one[f"free_{kind}"] is not None else {**one, f"total_{kind}": None}
-            for one in current
-        ]
-    known = {name: [one[name] for one in current if one[name] is not None] for name in COUNTS}
+    for part, whole in (("used_cpus", "total_cpus"), ("free_gpus", "total_gpus")):
+        # A share is taken only of those that tell both figures.
+        current = [one if one[part] is not None else {**one, whole: None} for one in current]
+    keys = [count.key for count in COUNTS]
+    known = {key: [one[key] for one in current if one[key] is not None] for key in keys}
     return {name: sum(values) if values else None for name, values in known.items()}
 
 

@@ -174,5 +174,5 @@ def test_the_summary_table_shows_control_characters_as_text():
     store(JOB._replace(queue="\x1b[2Jq"))
     assert gisfarm("history", "summary").stdout.splitlines() == [
         "Queue     Jobs  Core-hours  Mean wait  Longest wait",
-        r"\x1b[2Jq     1       24.00    0:01:00       0:01:00",
+        r"\x1b[2Jq     1       24.00         1m            1m",
     ]

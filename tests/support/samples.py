@@ -20,7 +20,10 @@ def sample_farm(**fields):
             Queue("short", node_names=("n1",), max_wall_seconds=3600),
             Queue("long", node_names=("n1", "n2")),
         ),
-        "nodes": (Node("n1", True, 8, 6, 16000), Node("n2", True, 8, 8, 16000)),
+        "nodes": (
+            Node("n1", True, 8, 6, 16000, used_cpus=2),
+            Node("n2", True, 8, 8, 16000, used_cpus=0),
+        ),
         "jobs": (
             sample_job(
                 "1", "running", cpus=2, start_time=NOON - 60, wall_seconds=60, hosts=("n1",)

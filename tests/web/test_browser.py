@@ -138,7 +138,7 @@ def test_a_wall_screen_keeps_up_and_never_passes_old_data_for_new(directory, ser
     page.get_by_text("Old data.").wait_for()
     served.stop()
     page.get_by_text("The dashboard does not answer.").wait_for()
-    assert figures(page).items() >= {"Running": "–", "CPUs in use": "–"}.items()
+    assert figures(page).items() >= {"Running": "-", "CPUs in use": "-"}.items()
 
 
 def test_renewal_keeps_what_the_reader_did(discreet, open_page):

@@ -17,7 +17,7 @@ def seconds(instant):
 
 def test_the_promised_documents(discreet):
     promised = ["queues", "queue", "jobs", "job", "history", "reports", "explorer"]
-    assert discreet.json("")["documents"] == promised
+    assert discreet.json("")["documents"][: len(promised)] == promised
 
 
 def test_the_overview_counts_shared_nodes_and_jobs_once(discreet):

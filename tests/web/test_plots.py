@@ -1,8 +1,7 @@
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gisfarm.web import formats, plots
+from gisfarm.web import plots
 from gisfarm.web.documents.rows import instant
 from tests.support.samples import NOON
 
@@ -36,18 +35,3 @@ def test_groups_are_stacked_and_text_is_left_out():
         (1, 0, 75),
         (1, 50, 50),
     ]
-
-
-@pytest.mark.parametrize(
-    ("seconds", "text"),
-    [
-        (0, "0 s"),
-        (61, "1 min 1 s"),
-        (659, "10 min"),
-        (3600, "1 h"),
-        (129600, "1 d 12 h"),
-        (None, "–"),
-    ],
-)
-def test_durations(seconds, text):
-    assert formats.duration(seconds) == text

@@ -1,4 +1,4 @@
-"""The overview, and one queue."""
+"""The overview, one queue, and the plain lists of other entries."""
 
 from __future__ import annotations
 
@@ -6,33 +6,50 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
+from gisfarm.attributes import QUEUE, Kind
 from gisfarm.directory.reader import Listing, PublishedJob, PublishedQueue
+from gisfarm.directory.records import rows_of
 from gisfarm.errors import StateError
 from gisfarm.history.queries import Selection, queue_trend, recent_jobs
 from gisfarm.history.store import open_history
 from gisfarm.model import Window
-from gisfarm.web.documents.rows import Document, instant, jobmanager_row, queue_row
-from gisfarm.web.query import NotFoundError, Query, RequestError
+from gisfarm.web.documents.rows import Document, instant, jobmanager_row
+from gisfarm.web.query import NotFoundError, Query, RequestError, personal_data_is_off
 from gisfarm.web.sources import Sources
 
 # The seconds of a step, and the number of steps.
 SPANS = {"day": (3600, 24), "week": (6 * 3600, 28), "month": (86400, 30)}
 
 _MOST_REASONS = 20
-_LISTS = {
-    "architectures": "farmArchitecture",
-    "operating_systems": "farmOperatingSystem",
-    "authorized_vos": "farmAuthorizedVO",
-    "close_storage_elements": "farmCloseStorageElement",
-    "application_environments": "farmApplicationEnvironment",
-}
 
 
 def overview(sources: Sources, query: Query) -> Document:
     listing = sources.reader().listing(query.text("site"))
     return {
         "jobmanagers": list(map(jobmanager_row, listing.jobmanagers)),
-        "queues": list(map(queue_row, listing.queues)),
+        "queues": list(
+            rows_of(QUEUE, listing.queues, instant, personal=sources.shows_personal_data)
+        ),
+    }
+
+
+def listed(kind: Kind, sources: Sources, query: Query) -> Document:
+    """The entries of one of the `LISTED_KINDS`."""
+    personal, site, (offset, limit) = (
+        sources.shows_personal_data,
+        query.text("site"),
+        query.paging(),
+    )
+    if kind.is_private and not personal:
+        raise personal_data_is_off(f"the list of {kind.plural}")
+    reader = sources.reader()
+    records = reader.records(kind, site)
+    return {
+        "jobmanagers": list(map(jobmanager_row, reader.jobmanagers(site))),
+        "total": len(records),
+        "offset": offset,
+        "limit": limit,
+        "rows": list(rows_of(kind, records[offset:][:limit], instant, personal=personal)),
     }
 
 
@@ -41,10 +58,10 @@ def one_queue(sources: Sources, query: Query) -> Document:
     reader = sources.reader()
     listing = reader.listing()
     queue = _named_queue(listing, query)
-    listed = sources.catalog.jobs(reader, listing.jobmanagers)
+    catalog = sources.catalog.jobs(reader, listing.jobmanagers)
     pending = (
         job
-        for job in listed.jobs
+        for job in catalog.jobs
         if queue.name in job.queues
         and job.state in ("idle", "held")
         and (job.site, job.jobmanager_id) == queue.jobmanager[:2]
@@ -56,12 +73,11 @@ def one_queue(sources: Sources, query: Query) -> Document:
     return {
         "jobmanagers": [jobmanager_row(queue.jobmanager)],
         "queue": {
-            **queue_row(queue),
-            **{field: queue.attributes.get(name, ()) for field, name in _LISTS.items()},
-            "windows": list(map(_window, queue.attributes.get("farmRunWindow", ()))),
+            **next(rows_of(QUEUE, [queue], instant, personal=sources.shows_personal_data)),
+            "windows": list(map(_window, queue.run_windows)),
         },
         "pending_reasons": _reasons(pending),
-        "jobs_read_at": instant(listed.read_at),
+        "jobs_read_at": instant(catalog.read_at),
         "trend": trend,
         "warnings": warnings,
     }

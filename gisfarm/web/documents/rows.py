@@ -7,21 +7,15 @@ from collections.abc import Iterable
 from datetime import datetime, timezone
 from typing import Any
 
-from gisfarm.directory.reader import PublishedJob, PublishedJobManager, PublishedQueue
+from gisfarm.attributes import JOB, JOBMANAGER
+from gisfarm.directory.reader import PublishedJob, PublishedJobManager
+from gisfarm.directory.records import rows_of
 from gisfarm.history.record import JobRecord
 from gisfarm.monitor.queries import ReportedJob
 from gisfarm.monitor.statuses import is_standard_status
 
 Document = dict[str, Any]
 
-COUNTS = (
-    *("total_cpus", "free_cpus", "total_gpus", "free_gpus"),
-    *("total_jobs", "running_jobs", "idle_jobs", "held_jobs", "suspended_jobs"),
-)
-_QUEUE_FIELDS = (
-    *("max_running_jobs", "max_total_jobs", "max_wall_seconds", "max_cpu_seconds"),
-    *("max_memory_mb", "priority", "estimated_wait_seconds", "worst_wait_seconds", "contact"),
-)
 _RECORD_FIELDS = (
     *("cpus", "gpus", "hosts", "wait_seconds", "time_limit_seconds", "cpu_seconds"),
     *("requested_memory_mb", "used_memory_mb", "exit_code", "source"),
@@ -41,36 +35,12 @@ def fields(record: object, names: Iterable[str], shown: bool = True) -> Document
 
 
 def jobmanager_row(one: PublishedJobManager) -> Document:
-    return {
-        "site": one.site,
-        "jobmanager": one.id,
-        **fields(one, ("lrms_type", "lrms_version", "cluster", "health", "health_info", *COUNTS)),
-        "collected_at": instant(one.collected_at),
-        "valid_until": instant(one.valid_until),
-        "expired": time.time() > (one.valid_until or 0),
-    }
-
-
-def queue_row(queue: PublishedQueue) -> Document:
-    return {
-        "site": queue.site,
-        "jobmanager": queue.jobmanager.id,
-        "queue": queue.name,
-        **fields(queue, ("status", *COUNTS, *_QUEUE_FIELDS)),
-        "restricted": queue.is_restricted,
-    }
+    (row,) = rows_of(JOBMANAGER, [one], instant, personal=False)
+    return {**row, "expired": time.time() > (one.valid_until or 0)}
 
 
 def job_row(job: PublishedJob, personal: bool) -> Document:
-    return {
-        "site": job.site,
-        "jobmanager": job.jobmanager_id,
-        "id": job.local_id,
-        **fields(job, ("state", "queues", "cpus", "pending_reason", "wall_seconds", "hosts")),
-        "submit_time": instant(job.submit_time),
-        "start_time": instant(job.start_time),
-        **fields(job, _OWNER_FIELDS, personal),
-    }
+    return next(rows_of(JOB, [job], instant, personal=personal))
 
 
 def record_row(record: JobRecord, personal: bool) -> Document:
