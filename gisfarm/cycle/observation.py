@@ -89,6 +89,8 @@ class Observation:
             message = f"{self.snapshot.name} is stale: {error}"
             self.complaints.append(GisfarmError(message, remedy=error.remedy))
             return
+        if self._previous:
+            self.collected = self.collected.with_rules_of(self._previous.snapshot.farm)
         self.serial = os.urandom(8).hex()
         valid_until = self._now + self._settings.validity
         self.snapshot = replace(self.snapshot, collected_at=self._now, valid_until=valid_until)

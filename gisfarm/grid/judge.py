@@ -55,11 +55,18 @@ class Judge:
 
     def _admits(self, access: Access, vo_name: str) -> bool:
         vo = self._vos.definitions[vo_name]
+        # Where the batch system has no user in a VO's accounts, a member must pass as well.
+        is_doubtful = (
+            self._account_users
+            and self._vo_members[vo_name]
+            and not any(matching(self._sorted_accounts, name) for name in vo.accounts)
+        )
         by_member = []
         for one in access:
             # A VO's jobs run under its accounts, and in its groups, whoever submits them.
             names = {"user": (), "group": vo.groups, "account": vo.accounts}[one.kind]
             if names and one.admits(names):
+                by_member += [self._admitted(one)] if is_doubtful and one.kind == "account" else []
                 continue
             if self._vo_members[vo_name] and not (names and one.kind == "account"):
                 by_member.append(self._admitted(one))
@@ -142,6 +149,10 @@ class Judge:
     @cached_property
     def _sorted_users(self) -> list[str]:
         return sorted(self._positions)
+
+    @cached_property
+    def _sorted_accounts(self) -> list[str]:
+        return sorted(self._account_users)
 
     @cached_property
     def _vo_members(self) -> dict[str, set[str]]:

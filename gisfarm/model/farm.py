@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Literal, NamedTuple, Optional
@@ -13,6 +13,7 @@ from gisfarm.model.jobs import JOB_STATES, FinishedJob, Job, JobState
 from gisfarm.model.queues import Queue, QueueStatus, tightest
 from gisfarm.model.usage import Capacity, JobCounts
 
+NO_USABLE_NODE = "none of its nodes can take work"
 _PLAIN_REASONS = {
     "queueing": "it starts no jobs",
     "draining": "it accepts no jobs",
@@ -79,6 +80,8 @@ class Farm:
     finished_jobs_failure: str | None = None
     # True where the batch system gives a requeued job a new submit time.
     requeue_renews_submit_time: bool = False
+    # False where the part of the batch system that keeps access lists and limits did not answer.
+    knows_rules: bool = True
 
     def __post_init__(self) -> None:
         """A queue that has nodes, none of which can take work, does not dispatch."""
@@ -91,7 +94,21 @@ class Farm:
         runs_jobs = any(node.usable and node.cpus != 0 for node in nodes)
         if not queue.dispatches or runs_jobs or all(node.usable for node in nodes):
             return queue
-        return queue.stopped("none of its nodes can take work")
+        return queue.stopped(NO_USABLE_NODE)
+
+    def with_rules_of(self, earlier: Farm) -> Farm:
+        """Where this farm's access lists and limits are incomplete, those last known stand in."""
+        if self.knows_rules:
+            return self
+        before = {queue.name: vars(queue) for queue in earlier.queues}
+        fields = ["access", *(name for name in vars(Queue("")) if name[:4] in ("max_", "min_"))]
+        queues = tuple(
+            replace(queue, **{name: before[queue.name][name] for name in fields})
+            if queue.name in before
+            else queue
+            for queue in self.queues
+        )
+        return replace(self, queues=queues, account_users=earlier.account_users)
 
     def nodes_of(self, queue: Queue) -> list[Node]:
         """The nodes that a queue may use, usable or not."""

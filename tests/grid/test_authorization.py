@@ -212,3 +212,10 @@ def test_unlisted_group_is_asked_about_again(completed, name_service, monkeypatc
     later = users.time.time() + users.LOOKUP_SECONDS + 1
     monkeypatch.setattr(users.time, "time", lambda: later)
     assert completed(CONFIG, queues=queues).queues[0].authorized_subjects == ()
+
+
+def test_a_vo_none_of_whose_members_has_an_account_is_refused_where_one_is_needed(completed):
+    queues = (Queue("q", access=(only("account", "?*"),)),)
+    for user, vos in (("ann", ()), ("atlas001", ("atlas",))):
+        farm = completed(CONFIG, queues=queues, account_users=(("theory", (user,)),))
+        assert farm.queues[0].authorized_vos == vos

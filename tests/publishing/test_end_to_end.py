@@ -66,7 +66,7 @@ def test_the_sample_farm_with_its_awkward_names(slurm, directory):
     publish()
     assert_holds_the_farm(directory)
     jobs = by_name(directory.search("(objectClass=farmJob)"), "farmLocalJobID")
-    assert sorted(jobs) == sorted(slurm.run("squeue", "-ahr", "-o", "%i").split())
+    assert sorted(jobs) == slurm.job_ids()
     for name in AWKWARD_SAMPLES:
         expected = name.encode(errors="surrogateescape").decode(errors="replace")
         assert jobs[slurm.ids[name]]["farmJobName"] == [expected]

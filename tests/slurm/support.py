@@ -29,6 +29,9 @@ JOB = {
     "Reason": "None",
     "Name": "fit",
 }
+UNRECORDED = Result("", "not in the recording", 127)
+_NAMES = {value: name.lower() for name, value in vars(commands).items() if type(value) is tuple}
+_NAMES[commands.WHO_AM_I] = "id"
 
 
 def live_provider(**settings):
@@ -46,7 +49,7 @@ def collect_live(finished_since=None, **settings):
 
 def listed(lab):
     """The number of jobs and array tasks by Slurm's own count."""
-    return len(lab.run("squeue", "-ahr", "-o", "%i").split())
+    return len(lab.job_ids())
 
 
 def job(job_id="1", **fields):
@@ -78,6 +81,25 @@ def accounted(job_id="1", **fields):
     return "".join(value + commands.separator(TOKEN) for value in row.values()) + "\n"
 
 
+def qos(name="normal", **cells):
+    return _row(commands.QOS, Name=name, **cells)
+
+
+def association(account, user="", **cells):
+    usual = {"Cluster": "lab", "Account": account, "User": user, "QOS": "normal"}
+    return _row(commands.ASSOCIATIONS, **{**usual, **cells})
+
+
+def _row(argv, **cells):
+    assert set(cells) <= set(commands.columns(argv))
+    return "|".join(str(cells.get(column, "")) for column in commands.columns(argv)) + "\n"
+
+
+def further(*values):
+    """A record of one of squeue's further listings."""
+    return commands.separator(TOKEN).join(map(str, values)) + squeue_format.terminator(TOKEN)
+
+
 class TextRunner(Runner):
     """Answers with the text, or the Result, given under each command's short name."""
 
@@ -85,7 +107,7 @@ class TextRunner(Runner):
 
     def __init__(self, **answers):
         usual = {"squeue": "", "config": CONFIG, "partitions": partition(), "nodes": node()}
-        self._answers = {**usual, "getent": "users:x:100:\n", **answers}
+        self._answers = {**usual, "getent": "users:x:100:\n", "id": "root\n", **answers}
         self.calls = []
 
     def has(self, program):
@@ -95,8 +117,10 @@ class TextRunner(Runner):
         return None
 
     def start(self, argv, env=None):
-        names = ("PING", "CONFIG", "PARTITIONS", "NODES", "QOS", "ADMIN_LEVELS", "ASSOCIATIONS")
-        name = {getattr(commands, name): name.lower() for name in names}.get(tuple(argv), argv[0])
+        name = _NAMES.get(tuple(argv), argv[0])
+        marks = {"-ah": "ranges", "Reservation:": "reserved_jobs", "tres-per-job": "gpu_jobs"}
+        for mark, further in marks.items() if name == "squeue" else ():
+            name = further if mark == argv[1] or mark in argv[-1] else name
         self.calls.append(name)
         return _Answer(argv, self._answers.get(name, Result("", "no answer", 1)))
 

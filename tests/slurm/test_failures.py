@@ -10,19 +10,22 @@ from tests.slurm.support import (
     ACCOUNTING,
     CONFIG,
     accounted,
+    association,
     collect_text,
     job,
     node,
     partition,
+    qos,
     text_provider,
 )
 
 GOOD = {
     "squeue": job("1", NodeList="n[1-2]") + job("2_[1-3]", State="FAILED"),
-    "config": ACCOUNTING,
+    "config": ACCOUNTING + "AccountingStorageEnforce = associations,limits\n",
     "partitions": partition(QoS="q", Nodes="n[1-2]", MaxMemPerCPU=10, MaxTime="1:00"),
     "nodes": node(Gres="gpu:2", GresUsed="gpu:1(IDX:0)", RealMemory=100),
-    "qos": "q|1|2|00:30:00|cpu=100|mem=10G|\n",
+    "qos": qos("q", GrpJobs=1, MaxWall="00:30:00", MaxTRESMins="cpu=100", MaxTRES="mem=10G"),
+    "associations": association("a", ParentName="b") + association("a", "ann", MaxTRES="cpu=2"),
     "sacct": accounted("3") + accounted("3.batch", MaxRSS="10K"),
 }
 ESSENTIAL = {

@@ -37,7 +37,21 @@ def test_names_in_sacct(name):
 
 @pytest.mark.parametrize("sacct", [Result("", "refused", 1), "garbage", accounted("2")[:-40]])
 def test_a_failing_sacct_leaves_what_squeue_knows(sacct):
-    assert [run.outcome for run in finished(squeue=job(State="FAILED"), sacct=sacct)] == ["failed"]
+    farm = collect_text(0, config=ACCOUNTING, squeue=job(State="FAILED"), sacct=sacct)
+    assert [run.outcome for run in farm.finished_jobs] == ["failed"]
+    assert "`sacct" in farm.finished_jobs_failure
+    assert [p.public for p in farm.problems] == [
+        "Slurm's accounting does not tell of finished jobs"
+    ]
+
+
+def test_a_long_gap_is_asked_for_step_by_step():
+    day = 86400
+    assert commands.sacct(TOKEN, 90 * day, 89 * day)[3:5] == (
+        f"--starttime=now-{90 * day + 60}",
+        f"--endtime=now-{89 * day - 60}",
+    )
+    assert f"--starttime=now-{90 * day + 60}" in commands.sacct(TOKEN, 90 * day)
 
 
 def test_the_command_line_does_not_follow_the_clock():

@@ -148,6 +148,11 @@ class SlurmLab:
         """Slurm's own word, such as RUNNING or COMPLETED."""
         return self.run("squeue", "-ah", "-t", "all", "-j", job_id, "-o", "%T").strip()
 
+    def job_ids(self):
+        """Of all jobs and array tasks. `squeue -r` omits the last of the sample array, 1-99:2."""
+        omitted = [f"{self.ids['array']}_99"] if self._samples else []
+        return sorted({*self.run("squeue", "-ahr", "-o", "%i").split(), *omitted})
+
     def wait_for_state(self, job_id, state):
         wait_for(lambda: self.state_of(job_id) == state)
 

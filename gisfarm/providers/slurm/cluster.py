@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Optional
+import re
+from typing import Literal, NamedTuple, Optional
 
 from gisfarm.providers.slurm.commands import records, unreadable
 from gisfarm.providers.slurm.values import parse_count, parse_names, parse_text
@@ -11,6 +12,7 @@ from gisfarm.runner import Command
 CONFIG_KEYS = (
     *("ClusterName", "SLURM_VERSION", "SlurmUser", "PrivateData", "MinJobAge"),
     *("AccountingStorageType", "AccountingStorageEnforce", "MaxMemPerNode", "MaxMemPerCPU"),
+    "SelectTypeParameters",
 )
 
 
@@ -20,11 +22,22 @@ class Cluster(NamedTuple):
     slurm_user: str
     hides_jobs: bool
     has_accounting: bool
-    enforces_limits: bool
+    enforced: tuple[str, ...]
     # How long squeue shows a finished job; 0 is for ever.
     finished_job_seconds: Optional[int]
     max_mb_per_node: Optional[int]
     max_mb_per_cpu: Optional[int]
+    # Whether memory is given out to jobs, as CPUs are.
+    allocates_memory: bool
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"[0-9]{1,4}", self.version)[:2]))
+
+    def enforces(self, what: Literal["associations", "limits"]) -> bool:
+        """To enforce anything, Slurm requires an association; and `safe` implies the limits."""
+        implying = ("limits", "safe", "all", *(() if what == "limits" else (what, "qos", "wckeys")))
+        return self.has_accounting and any(word in implying for word in self.enforced)
 
 
 def require_controller(ping: Command) -> None:
@@ -47,10 +60,11 @@ def read_cluster(command: Command) -> Cluster:
         slurm_user=config["SlurmUser"].partition("(")[0],
         hides_jobs="jobs" in parse_names(config["PrivateData"].lower()),
         has_accounting=config["AccountingStorageType"].endswith("slurmdbd"),
-        enforces_limits="limits" in parse_names(config["AccountingStorageEnforce"].lower()),
+        enforced=parse_names(config["AccountingStorageEnforce"].lower()),
         finished_job_seconds=parse_count(config["MinJobAge"].partition(" ")[0]),
         max_mb_per_node=parse_count(config["MaxMemPerNode"]),
         max_mb_per_cpu=parse_count(config["MaxMemPerCPU"]),
+        allocates_memory="MEMORY" in (config["SelectTypeParameters"].upper() or "MEMORY"),
     )
 
 

@@ -127,6 +127,7 @@ def _finished(
         wall_seconds=wall if hosts else None,
         time_limit_seconds=parse_duration(row["TimeLimit"]),
         hosts=hosts,
+        gpus=gpus_in_resources(allocated),
     )
     exit_code = parse_exit_code(row["exit_code"]) if hosts else None
     details = (
@@ -137,7 +138,7 @@ def _finished(
         None,
         parse_megabytes(parse_resources(requested).get("mem", "")),
         None,
-        gpus_in_resources(allocated),
+        job.gpus,
     )
     job_ids = parse_job_ids(row["JobArrayID"])
     return [FinishedJob(job._replace(local_id=job_id), *details) for job_id in job_ids]

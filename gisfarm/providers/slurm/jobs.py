@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import repeat, tee
 from typing import Any, NamedTuple, Optional
 
+from gisfarm.errors import CollectionError
 from gisfarm.model import FinishedJob, Job, JobState
 from gisfarm.providers.slurm import commands, squeue_format
 from gisfarm.providers.slurm.finished import finished_in_squeue
 from gisfarm.providers.slurm.values import (
     OUTCOMES,
     Memo,
+    gpus_in_resources,
     parse_count,
     parse_duration,
     parse_hosts,
@@ -22,7 +24,7 @@ from gisfarm.providers.slurm.values import (
     parse_names,
     parse_text,
 )
-from gisfarm.runner import Command
+from gisfarm.runner import Command, Runner
 
 STATES: dict[str, JobState] = {
     "PENDING": "idle",
@@ -37,7 +39,7 @@ _ELSEWHERE = "REVOKED"
 # What `JobList._read` gathers for each job, in its order. Job's other fields keep their defaults.
 _COLUMNS = (
     *("local_id", "state", "queues", "user", "group", "account", "name", "cpus", "submit_time"),
-    *("start_time", "wall_seconds", "time_limit_seconds", "pending_reason", "hosts"),
+    *("start_time", "wall_seconds", "time_limit_seconds", "pending_reason", "hosts", "gpus"),
 )
 _REASON_CODE = re.compile(r"[A-Z][A-Za-z]{2,60}")
 # A longer reason can name users, groups, accounts and reservations: only these words are kept.
@@ -93,12 +95,49 @@ class JobList:
         groups = {kind.group_id for kind in self._kinds.values()}
         return sorted(group for group in groups if group and group.isdecimal())
 
+    def stepped_arrays(self) -> list[str]:
+        """The arrays that may lack a task, since `squeue -r` drops the last of `1-99:2`.
+
+        Slurm writes a step only for six tasks or more, so every third is enough to look at.
+        """
+        job_ids = [*self._column("local_id"), *(one.job.local_id for one in self._finished)]
+        starts = [*self._column("start_time"), *(one.job.start_time for one in self._finished)]
+        tasks = [one for one, start in zip(job_ids, starts) if start is None and "_" in one]
+        arrays = {}
+        for first, second, third in zip(tasks[::3], tasks[1::3], tasks[2::3]):
+            array, _, index = first.partition("_")
+            task = parse_count(index) or 0
+            step = (parse_count(second.partition("_")[2]) or 0) - task
+            if step > 1 and third == f"{array}_{task + 2 * step}":
+                arrays[array] = None
+        return list(arrays)
+
+    def add_tasks(self, other: JobList, arrays: Collection[str]) -> None:
+        """Take those tasks of these arrays from another listing that this one lacks."""
+        known = {*self._column("local_id"), *(one.job.local_id for one in self._finished)}
+
+        def is_missing(job_id: str) -> bool:
+            return job_id not in known and job_id.partition("_")[0] in arrays
+
+        for values in zip(*map(other._column, _COLUMNS)):
+            self._values += values if is_missing(values[0]) else ()
+        self._finished += [one for one in other._finished if is_missing(one.job.local_id)]
+
+    def set_gpus(self, gpus: Mapping[str, int]) -> None:
+        """Give the jobs of these ids their GPUs."""
+        known = map(gpus.get, self._column("local_id"), self._column("gpus"))
+        self._values[_COLUMNS.index("gpus") :: len(_COLUMNS)] = known
+        for position, one in enumerate(self._finished):
+            if count := gpus.get(one.job.local_id):
+                self._finished[position] = one._replace(
+                    gpus=count, job=one.job._replace(gpus=count)
+                )
+
     def unfinished(self, group_names: Mapping[str, str]) -> tuple[Job, ...]:
         columns: dict[str, Iterable[Any]] = {
             field: repeat(default) for field, default in Job._field_defaults.items()
         }
-        for position, field in enumerate(_COLUMNS):
-            columns[field] = self._values[position :: len(_COLUMNS)]
+        columns.update(zip(_COLUMNS, map(self._column, _COLUMNS)))
         columns["group"] = map(group_names.get, *tee(columns["group"]))
         rows = zip(*(columns[field] for field in Job._fields))
         return tuple(map(partial(tuple.__new__, Job), rows))
@@ -108,16 +147,19 @@ class JobList:
             group = group_names.get(finished.job.group or "", finished.job.group)
             yield finished._replace(job=finished.job._replace(group=group))
 
+    def _column(self, field: str) -> list[Any]:
+        return self._values[_COLUMNS.index(field) :: len(_COLUMNS)]
+
     def _read(self, command: Command, token: str) -> None:
         separator, since = commands.separator(token), self._finished_since
         kinds, instants, durations = self._kinds, Memo(parse_instant), Memo(parse_duration)
-        host_lists = Memo(parse_hosts)
+        host_lists, gpus = Memo(parse_hosts), Memo(gpus_in_resources)
         names: dict[str, str | None] = {"": None}
         add, own_fields = self._values.extend, len(squeue_format.OWN_FIELDS)
         for record in commands.records(command, squeue_format.terminator(token)):
             head, _, name = record.rpartition(separator)
             try:
-                job_id, submitted, started, used, hosts, ended, _, _, kind = head.split(
+                job_id, submitted, started, used, hosts, ended, _, resources, kind = head.split(
                     "|", own_fields
                 )
                 state, has_started, queues, user, group, account, cpus, limit, reason = kinds[kind]
@@ -132,7 +174,7 @@ class JobList:
                 instants[submitted],
                 instants[started] if has_started else None,
                 durations[used] if has_started else None,
-                limit, reason, host_lists[hosts],
+                limit, reason, host_lists[hosts], gpus[resources],
             )  # fmt: skip
             if queues and job_id.replace("_", "", 1).isdecimal():
                 add(values)
@@ -175,6 +217,37 @@ class _KindParser:
             self._durations[limit],
             reason,
         )
+
+
+def requested_gpus(runner: Runner, partitions: Iterable[str]) -> dict[str, int]:
+    """By job, what it asked for. Its resources name GPUs only if AccountingStorageTRES does."""
+    options = ("--states=all", f"--partition={','.join(partitions)}")
+    amounts, gpus = Memo(_gpus_in_request), {}
+    for job in squeue_format.rows(runner, squeue_format.GPU_FIELDS, *options):
+        nodes, tasks = (parse_count(job[key].partition("-")[0]) for key in ("NumNodes", "NumTasks"))
+        per_job, per_node, per_task = (amounts[job[key]] for key in squeue_format.GPU_FIELDS[3:])
+        if count := per_job or per_node * (nodes or 1) or per_task * (tasks or 1):
+            gpus[job["JobArrayID"]] = count
+    return gpus
+
+
+def _gpus_in_request(text: str) -> int:
+    """Of `gres:gpu:a100:2,gres/gpu=1,gpu,gres:shard:1`, as various releases write it."""
+    requests = (re.split("[:=]", re.sub("^gres[:/]", "", one)) for one in text.split(","))
+    counts = (parse_count(words[-1]) for words in requests if words[0] == "gpu")
+    return sum(1 if count is None else count for count in counts)
+
+
+def names_of_groups(runner: Runner, group_ids: Sequence[str]) -> dict[str, str]:
+    """By number. A group without a name is left out, and so keeps its number, as in squeue."""
+    if not group_ids:
+        return {}
+    try:
+        answer = commands.start(runner, [*commands.GROUP_NAMES, *group_ids]).result().stdout
+    except CollectionError:
+        return {}
+    entries = (line.split(":") for line in answer.splitlines())
+    return {entry[2]: entry[0] for entry in entries if len(entry) > 2}
 
 
 def public_reason(text: str) -> str | None:

@@ -3,33 +3,51 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from gisfarm.model import Node
 from gisfarm.providers.slurm.commands import records, unreadable
-from gisfarm.providers.slurm.values import gpus_in_resources, parse_count, parse_text
+from gisfarm.providers.slurm.values import (
+    gpus_in_resources,
+    parse_count,
+    parse_hosts,
+    parse_megabytes,
+    parse_resources,
+    parse_text,
+)
 from gisfarm.runner import Command
 
 NODE_KEYS = (
     *("NodeName", "Arch", "CPUAlloc", "CPUEfctv", "CPUTot", "Gres", "GresUsed", "OS"),
-    *("RealMemory", "State", "Owner", "MCS_label", "CfgTRES", "AllocTRES"),
+    *("RealMemory", "AllocMem", "MemSpecLimit", "State", "Owner", "MCS_label"),
+    *("CfgTRES", "AllocTRES"),
 )
 NO_NODES = "No nodes in the system"
 _PAIR = re.compile(rf" ({'|'.join(NODE_KEYS)})=([^ ]*)")
 # These come last and hold free text, which may look like keys.
 _FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra)=")
-# A node that is powered down to save energy still takes work: Slurm wakes it.
-_WORKING_STATES = {"IDLE", "MIXED", "ALLOCATED", "COMPLETING", "RESERVED", "PLANNED"}
-_CLOSED_FLAGS = re.compile(r"DRAIN|FAIL|MAINT|NOT_RESPONDING|INVALID|REBOOT_ISSUED|[*$^]")
+_WORKING_STATES = {"IDLE", "MIXED", "ALLOCATED", "COMPLETING", "RESERVED", "PLANNED", "BLOCKED"}
+_CLOSED = re.compile(r"DRAIN|FAIL|MAINT|INVALID|REBOOT_ISSUED|[$^]")
+_SILENT = re.compile(r"NOT_RESPONDING|\*")
+# A node that sleeps to save power, or is waking, does not respond either, and yet takes work.
+_SAVING_POWER = re.compile(r"POWERING_|POWERED_DOWN|POWER(?!_)|[~#%]")
+# BLOCKED is kept empty for an exclusive job nearby. A node cannot wake before it is fully down.
+_NOTHING_FREE = re.compile(r"^ALLOCATED|BLOCKED|POWERING_DOWN|%")
+_GRES = re.compile(r"(?:^|,)(gpu|shard|mps)((?::[^,(]*)?)(?:\(([^)]*)\))?(?=[,(]|$)")
+
+# What scontrol printed of one node.
+Pairs = dict[str, str]
 
 
-def read_nodes(command: Command) -> tuple[Node, ...]:
-    nodes: dict[str, Node] = {}
+def read_nodes(command: Command) -> dict[str, Pairs]:
+    nodes: dict[str, Pairs] = {}
     answered = in_free_text = False
     for line in records(command):
         pairs = node_pairs(line)
         if "State" in pairs and "CPUTot" in pairs:
-            nodes.setdefault(pairs["NodeName"], _node(pairs))
+            pairs["State"] = pairs["State"].upper()
+            nodes.setdefault(pairs["NodeName"], pairs)
             answered, in_free_text = True, bool(_FREE_TEXT.search(line))
         elif line == NO_NODES:
             answered = True
@@ -37,62 +55,142 @@ def read_nodes(command: Command) -> tuple[Node, ...]:
             raise unreadable(command, line)
     if not answered:
         raise command.failure("printed nothing", command.stderr)
-    return tuple(nodes.values())
+    return nodes
 
 
-def node_pairs(line: str) -> dict[str, str]:
+def node_pairs(line: str) -> Pairs:
     """The first word of each value in NODE_KEYS; nothing if the line does not begin a node."""
     if not line.startswith("NodeName="):
         return {}
     return dict(_PAIR.findall(" " + _FREE_TEXT.split(line, maxsplit=1)[0]))
 
 
-def _node(pairs: dict[str, str]) -> Node:
-    state = pairs["State"].upper()
-    cpus = parse_count(pairs.get("CPUEfctv", pairs["CPUTot"]))
-    allocated = parse_count(pairs.get("CPUAlloc", ""))
-    gpus = _count_gpus(pairs.get("Gres", ""))
+def cpus_of(pairs: Pairs) -> int | None:
+    """Without those that are kept for the system."""
+    return parse_count(pairs.get("CPUEfctv", pairs["CPUTot"]))
+
+
+def build_node(pairs: Pairs, reserved_cpus: int, allocates_memory: bool) -> Node:
+    """`reserved_cpus` are in an active reservation, and not allocated."""
+    cpus, allocated = cpus_of(pairs), parse_count(pairs.get("CPUAlloc", ""))
+    memory_mb = parse_count(pairs.get("RealMemory", ""))
+    has_memory_left = True
+    if memory_mb and allocates_memory:
+        memory_mb -= parse_count(pairs.get("MemSpecLimit", "")) or 0
+        has_memory_left = (parse_count(pairs.get("AllocMem", "")) or 0) < memory_mb
     # A node may be held for one user, or for one security label.
-    taken = parse_text(pairs.get("Owner", "")) or parse_text(pairs.get("MCS_label", ""))
+    is_held = parse_text(pairs.get("Owner", "")) or parse_text(pairs.get("MCS_label", ""))
+    usable, is_full = _condition(pairs["State"])
+    if is_full or is_held or not has_memory_left:
+        free_cpus: int | None = 0
+    else:
+        free_cpus = _left(_left(cpus, reserved_cpus), allocated or 0)
+        free_cpus = None if free_cpus and allocated is None else free_cpus
+    gpus = _count_gpus(pairs.get("Gres", ""))
     return Node(
         name=pairs["NodeName"],
-        usable=_can_take_work(state),
+        usable=usable,
         cpus=cpus,
-        free_cpus=0 if taken or state.startswith("ALLOCATED") else _left(cpus, allocated),
-        memory_mb=_memory_mb(pairs),
+        free_cpus=free_cpus,
+        # Slurm says 1 where slurm.conf does not tell.
+        memory_mb=memory_mb if memory_mb and memory_mb > 1 else None,
         gpus=gpus or None,
-        free_gpus=None if not gpus else 0 if taken else _left(gpus, _used_gpus(pairs)),
+        # No job gets a GPU without a CPU beside it.
+        free_gpus=None if not gpus else 0 if free_cpus == 0 else _left(gpus, _used_gpus(pairs)),
         architecture=parse_text(pairs.get("Arch", "")),
         operating_system=parse_text(pairs.get("OS", "")),
+        used_cpus=allocated,
     )
+
+
+def unlisted_names(
+    partitions: Iterable[Mapping[str, str]], nodes: Mapping[str, Pairs]
+) -> list[str]:
+    """The nodes that a partition counts and scontrol does not show."""
+    host_lists = dict.fromkeys(one["Nodes"] for one in partitions if one["TotalCPUs"])
+    return [name for hosts in host_lists for name in parse_hosts(hosts) if name not in nodes]
+
+
+def with_sleeping_nodes(
+    partitions: Iterable[Mapping[str, str]], listed: Mapping[str, Pairs]
+) -> dict[str, Pairs]:
+    """Add the cloud nodes that Slurm 22.05 hides while they sleep.
+
+    They share what a partition's totals have over its known nodes. Small partitions go first,
+    since their nodes are the most likely to be alike.
+    """
+    nodes = dict(listed)
+    counted = ((parse_hosts(one["Nodes"]), one) for one in partitions if one["TotalCPUs"])
+    for names, partition in sorted(counted, key=lambda pair: len(pair[0])):
+        known = [nodes[name] for name in names if name in nodes]
+        hidden = [name for name in names if name not in nodes]
+        resources = parse_resources(partition["TRES"])
+        cpus = parse_count(partition["TotalCPUs"]) or 0
+        cpus -= sum(parse_count(one["CPUTot"]) or 0 for one in known)
+        megabytes = parse_megabytes(resources.get("mem", "")) or 0
+        megabytes -= sum(parse_count(one.get("RealMemory", "")) or 0 for one in known)
+        gpus = gpus_in_resources(partition["TRES"]) or 0
+        gpus -= sum(_count_gpus(one.get("Gres", "")) for one in known)
+        for position, name in enumerate(hidden):
+            cpu_share, memory_share, gpu_share = (
+                (max(0, total) + position) // len(hidden) for total in (cpus, megabytes, gpus)
+            )
+            nodes[name] = node_pairs(
+                f"NodeName={name} CPUAlloc=0 CPUTot={cpu_share} RealMemory={memory_share} "
+                f"Gres=gpu:{gpu_share} State=IDLE+CLOUD+POWERED_DOWN"
+            )
+    return nodes
 
 
 def _left(total: int | None, used: int | None) -> int | None:
     return None if total is None or used is None else max(0, total - used)
 
 
-def _memory_mb(pairs: dict[str, str]) -> int | None:
-    megabytes = parse_count(pairs.get("RealMemory", ""))
-    # Slurm says 1 where slurm.conf does not tell.
-    return megabytes if megabytes and megabytes > 1 else None
-
-
 @lru_cache(maxsize=256)
-def _can_take_work(state: str) -> bool:
-    return re.split(r"\W", state)[0] in _WORKING_STATES and not _CLOSED_FLAGS.search(state)
+def _condition(state: str) -> tuple[bool, bool]:
+    """Whether a node in this state can take work, and whether it has nothing free all the same."""
+    is_lost = _SILENT.search(state) and not _SAVING_POWER.search(state)
+    works = re.split(r"\W", state)[0] in _WORKING_STATES and not _CLOSED.search(state)
+    return works and not is_lost, bool(_NOTHING_FREE.search(state))
 
 
-def _used_gpus(pairs: dict[str, str]) -> int | None:
+def _used_gpus(pairs: Pairs) -> int | None:
+    """Those held whole, and those of which a job holds a share."""
     if parse_text(pairs.get("GresUsed", "")):
-        return _count_gpus(pairs["GresUsed"])
+        return _count_gpus(pairs["GresUsed"]) + _count_shared_gpus(pairs["GresUsed"])
     if gpus_in_resources(pairs.get("CfgTRES", "")):
-        return gpus_in_resources(pairs.get("AllocTRES", "")) or 0
+        allocated = pairs.get("AllocTRES", "")
+        resources = parse_resources(allocated)
+        shares = ",".join(f"{kind}:{resources.get(f'gres/{kind}', 0)}" for kind in ("shard", "mps"))
+        return (gpus_in_resources(allocated) or 0) + _count_shared_gpus(shares)
     return 0 if pairs.get("CPUAlloc") == "0" else None
 
 
 @lru_cache(maxsize=256)
 def _count_gpus(gres: str) -> int:
     """The GPUs in `gpu:a100:2(IDX:0,3),gpu:1,shard:8`."""
-    entries = (entry.split(":") for entry in re.sub(r"\([^)]*\)", "", gres).split(","))
-    counts = (parse_count(entry[-1]) for entry in entries if entry[0] == "gpu")
-    return sum(1 if count is None else count for count in counts)
+    return sum(_amount(words) for kind, words, _ in _GRES.findall(gres) if kind == "gpu")
+
+
+@lru_cache(maxsize=256)
+def _count_shared_gpus(gres: str) -> int:
+    """The GPUs with a share in use: `shard:a100:2(IDX:0-1)`, `shard:l4:5(4/4,1/4,0/4)`, `mps:50`.
+
+    Where Slurm does not say which, each shard may be on a GPU of its own.
+    """
+    gpus = 0
+    for kind, words, detail in _GRES.findall(gres):
+        if kind == "gpu" or not (shares := _amount(words)):
+            continue
+        if detail.startswith("IDX:"):
+            told = len(parse_hosts(f"[{detail[4:]}]"))
+        else:
+            told = len(re.findall(r"\b[1-9]\d*/\d+", detail))
+        # MPS is shared out in percent of a GPU.
+        gpus += told or (shares if kind == "shard" else -(-shares // 100))
+    return gpus
+
+
+def _amount(words: str) -> int:
+    count = parse_count(words.rpartition(":")[2])
+    return 1 if count is None else count

@@ -3,38 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, Optional
+from dataclasses import replace
+from typing import Optional
 
-from gisfarm.model import AccessList, Node, Queue
+from gisfarm.model import Node, Queue
+from gisfarm.model.queues import tightest
+from gisfarm.providers.slurm.accounting import Accounts, Qos
 from gisfarm.providers.slurm.cluster import Cluster
-from gisfarm.providers.slurm.commands import QOS_FIELDS, records, unreadable
+from gisfarm.providers.slurm.commands import records, unreadable
+from gisfarm.providers.slurm.policy import Policy
 from gisfarm.providers.slurm.values import (
     Memo,
     parse_count,
     parse_duration,
     parse_hosts,
-    parse_megabytes,
-    parse_names,
-    parse_resources,
     parse_text,
 )
 from gisfarm.runner import Command
 
 PARTITION_KEYS = (
-    *("PartitionName", "AllowGroups", "AllowAccounts", "DenyAccounts", "QoS", "DefaultTime"),
-    *("MaxTime", "Nodes", "PriorityTier", "RootOnly", "State", "MaxMemPerNode", "MaxMemPerCPU"),
+    *("PartitionName", "AllowGroups", "AllowAccounts", "DenyAccounts", "AllowQos", "DenyQos"),
+    *("QoS", "DefaultTime", "MaxTime", "MaxNodes", "MinNodes", "MaxCPUsPerNode", "Nodes"),
+    *("PriorityTier", "RootOnly", "ReqResv", "State", "MaxMemPerNode", "MaxMemPerCPU"),
+    *("SelectTypeParameters", "TotalCPUs", "TRES"),
 )
 NO_PARTITIONS = "No partitions in the system"
 
 Partition = dict[str, str]
-
-
-class QosLimits(NamedTuple):
-    running_jobs: Optional[int] = None
-    total_jobs: Optional[int] = None
-    wall_seconds: Optional[int] = None
-    cpu_seconds: Optional[int] = None
-    memory_mb: Optional[int] = None
+# A node's CPUs, memory and GPUs.
+_Size = tuple[Optional[int], Optional[int], Optional[int]]
 
 
 def read_partitions(command: Command) -> list[Partition]:
@@ -60,83 +57,92 @@ def has_qos(partition: Partition) -> bool:
     return parse_text(partition["QoS"]) is not None
 
 
-def read_qos_limits(command: Command) -> dict[str, QosLimits]:
-    limits = {}
-    for line in list(records(command)):
-        cells = line.split("|")
-        if len(cells) != len(QOS_FIELDS):
-            raise unreadable(command, line)
-        name, running, total, wall, minutes, per_job, per_node = cells
-        cpu_minutes = parse_count(parse_resources(minutes).get("cpu", ""))
-        memory = (parse_resources(text).get("mem", "") for text in (per_job, per_node))
-        limits[name.lower()] = QosLimits(
-            parse_count(running),
-            parse_count(total),
-            parse_duration(wall),
-            None if cpu_minutes is None else 60 * cpu_minutes,
-            _tightest(*map(parse_megabytes, memory)),
-        )
-    # There is always the QOS `normal`.
-    if not limits:
-        raise command.failure("printed nothing", command.stderr)
-    return limits
-
-
 def build_queues(
     partitions: Sequence[Partition],
     nodes: Sequence[Node],
-    qos_limits: Mapping[str, QosLimits],
     cluster: Cluster,
+    qos: Mapping[str, Qos],
+    accounts: Accounts | None,
 ) -> Iterator[Queue]:
-    hosts = Memo(parse_hosts)
-    size_of = {node.name: (node.cpus, node.memory_mb) for node in nodes}
-    sizes_by_list = Memo(lambda text: set(filter(None, map(size_of.get, hosts[text]))))
+    hosts, by_name = Memo(parse_hosts), {node.name: node for node in nodes}
+
+    def sizes_of(host_list: str) -> list[_Size]:
+        own = [by_name[name] for name in hosts[host_list] if name in by_name]
+        usable = [node for node in own if node.usable]
+        return [(node.cpus, node.memory_mb, node.gpus) for node in usable or own]
+
+    sizes = Memo(sizes_of)
     for partition in partitions:
-        qos = qos_limits.get(partition["QoS"].lower(), QosLimits())
-        sizes = sizes_by_list[partition["Nodes"]]
-        yield Queue(
+        policy = Policy(partition, cluster, qos, accounts)
+        queue = Queue(
             name=partition["PartitionName"],
-            accepts=partition["State"] in ("UP", "DOWN"),
-            dispatches=partition["State"] in ("UP", "DRAIN"),
             node_names=hosts[partition["Nodes"]],
             priority=parse_count(partition["PriorityTier"]),
-            max_wall_seconds=_tightest(parse_duration(partition["MaxTime"]), qos.wall_seconds),
             default_wall_seconds=parse_duration(partition["DefaultTime"]),
-            max_cpu_seconds=qos.cpu_seconds,
-            max_running_jobs=qos.running_jobs,
-            max_total_jobs=qos.total_jobs,
-            max_memory_mb=_tightest(_memory_on_one_node(partition, cluster, sizes), qos.memory_mb),
-            access=tuple(_access_lists(partition)),
+            access=tuple(policy.access()),
         )
+        queue = _with_limits(queue, partition, policy, cluster, sizes[partition["Nodes"]])
+        yield _with_status(queue, partition, policy)
 
 
-def _tightest(*limits: int | None) -> int | None:
-    return min((limit for limit in limits if limit is not None), default=None)
+def _with_limits(
+    queue: Queue, partition: Partition, policy: Policy, cluster: Cluster, sizes: list[_Size]
+) -> Queue:
+    job, own = policy.job_limits(), policy.limits
+    max_nodes = tightest(parse_count(partition["MaxNodes"]), job.nodes)
+    min_nodes = max(parse_count(partition["MinNodes"]) or 0, own.get("MinTRES node", 0))
+    # A job has a CPU on each of its nodes.
+    min_cpus = max(min_nodes, own.get("MinTRES cpu", 0))
+    cpus_per_node = tightest(parse_count(partition["MaxCPUsPerNode"]), job.cpus_per_node)
+    gpus = job.gpus
+    if job.gpus_per_node is not None:
+        shares = sorted((min(size[2] or 0, job.gpus_per_node) for size in sizes), reverse=True)
+        gpus = tightest(gpus, sum(shares[:max_nodes]))
+    memory_mb = _memory_on_one_node(partition, cluster, sizes, tightest(cpus_per_node, job.cpus))
+    return replace(
+        queue,
+        max_wall_seconds=tightest(parse_duration(partition["MaxTime"]), job.wall_seconds),
+        max_cpu_seconds=job.cpu_minutes and 60 * job.cpu_minutes,
+        max_running_jobs=own.get("GrpJobs"),
+        max_total_jobs=own.get("GrpSubmit"),
+        max_memory_mb=tightest(memory_mb, job.memory_mb),
+        max_job_cpus=job.cpus,
+        max_job_gpus=gpus,
+        max_job_nodes=max_nodes,
+        max_cpus_per_node=cpus_per_node,
+        min_job_cpus=min_cpus if min_cpus > 1 else None,
+        min_job_gpus=own.get("MinTRES gres/gpu") or None,
+        min_memory_mb=own.get("MinTRES mem") or None,
+    )
+
+
+def _with_status(queue: Queue, partition: Partition, policy: Policy) -> Queue:
+    state, limits = partition["State"], policy.limits
+    if state not in ("UP", "DOWN"):
+        queue = queue.refusing(f"the partition's state is {state}")
+    if state not in ("UP", "DRAIN"):
+        queue = queue.stopped(f"the partition's state is {state}")
+    if partition["ReqResv"] == "YES":
+        queue = queue.refusing("it takes only jobs that name a reservation")
+    if not queue.node_names:
+        queue = queue.refusing("it has no nodes").stopped("it has no nodes")
+    if 0 in (limits.get("GrpSubmit"), limits.get("MaxSubmitPU")):
+        queue = queue.refusing("its QOS lets no job be submitted")
+    if 0 in (limits.get("GrpJobs"), limits.get("MaxJobsPU")):
+        queue = queue.stopped("its QOS lets no job run")
+    return queue
 
 
 def _memory_on_one_node(
-    partition: Partition, cluster: Cluster, sizes: set[tuple[int | None, int | None]]
+    partition: Partition, cluster: Cluster, sizes: list[_Size], most_cpus: int | None
 ) -> int | None:
-    """The most that Slurm lets a job ask for, given the (CPUs, memory) of the partition's nodes."""
+    """The most that Slurm lets a job ask for."""
     per_node, per_cpu = (parse_count(partition[key]) for key in ("MaxMemPerNode", "MaxMemPerCPU"))
     if not (per_node or per_cpu):
         per_node, per_cpu = cluster.max_mb_per_node, cluster.max_mb_per_cpu
-    offers = [_tightest(mb, per_cpu * cpus if per_cpu and cpus else None) for cpus, mb in sizes]
+    offers = [
+        tightest(megabytes, per_cpu * min(cpus, most_cpus or cpus) if per_cpu and cpus else None)
+        for cpus, megabytes, _ in set(sizes)
+    ]
     largest = None if None in offers else max(filter(None, offers), default=None)
-    return _tightest(per_node or None, largest)
-
-
-def _access_lists(partition: Partition) -> Iterator[AccessList]:
-    groups, accounts, denied = (
-        () if partition[key] == "ALL" else parse_names(partition[key])
-        for key in ("AllowGroups", "AllowAccounts", "DenyAccounts")
-    )
-    if partition["RootOnly"] == "YES":
-        yield AccessList("user", ((True, "root"),))
-    if groups:
-        yield AccessList("group", tuple((True, name) for name in groups))
-    # Slurm ignores DenyAccounts where AllowAccounts is set.
-    if accounts:
-        yield AccessList("account", tuple((True, name) for name in accounts))
-    elif denied:
-        yield AccessList("account", (*((False, name) for name in denied), (True, "*")))
+    return tightest(per_node or None, largest)

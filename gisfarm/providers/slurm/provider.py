@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from gisfarm.errors import CollectionError, Finding
-from gisfarm.model import Farm, FinishedJob, Problem
+from gisfarm.model import Farm, FinishedJob, Node, Problem, Queue
 from gisfarm.providers.base import Aliases, Provider
-from gisfarm.providers.slurm import accounting, commands, squeue_format
+from gisfarm.providers.slurm import commands, squeue_format
+from gisfarm.providers.slurm.accounting import Accounts, Qos, Sight, read_accounts, read_qos
 from gisfarm.providers.slurm.cluster import Cluster, read_cluster, require_controller
 from gisfarm.providers.slurm.finished import merge, read_accounting
-from gisfarm.providers.slurm.jobs import JobList
-from gisfarm.providers.slurm.nodes import read_nodes
-from gisfarm.providers.slurm.partitions import (
-    QosLimits,
-    build_queues,
-    has_qos,
-    read_partitions,
-    read_qos_limits,
+from gisfarm.providers.slurm.jobs import JobList, names_of_groups, requested_gpus
+from gisfarm.providers.slurm.nodes import (
+    Pairs,
+    build_node,
+    read_nodes,
+    unlisted_names,
+    with_sleeping_nodes,
 )
+from gisfarm.providers.slurm.partitions import Partition, build_queues, has_qos, read_partitions
+from gisfarm.providers.slurm.policy import needs_associations
+from gisfarm.providers.slurm.reservations import reserved_cpus
 from gisfarm.runner import Command
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ _BECOME_OPERATOR = (
     "sacctmgr modify user NAME set AdminLevel=Operator"
 )
 _SHORTEST_GOOD_JOB_AGE_SECONDS = 120
+# More ids might not fit on a command line.
+_MOST_ARRAYS_BY_ID = 1000
 
 
 class SlurmProvider(Provider):
@@ -57,27 +61,33 @@ class SlurmProvider(Provider):
         cluster = read_cluster(config)
         partitions = read_partitions(show_partitions)
         problems: list[Problem] = []
+        sight = Sight(self.runner, cluster)
         sacct = self._start_sacct(finished_since) if cluster.has_accounting else None
-        needs_qos = cluster.has_accounting and any(map(has_qos, partitions))
-        qos_limits = self._qos_limits(problems) if needs_qos else {}
-        nodes = read_nodes(show_nodes)
+        qos, accounts = self._policies(partitions, cluster, sight, problems)
+        knows_rules = not problems
+        listed = self._with_unlisted(read_nodes(show_nodes), partitions, problems)
+        nodes = self._nodes(listed, partitions, cluster, problems)
+        queues = tuple(build_queues(partitions, nodes, cluster, qos, accounts))
+
         job_list = JobList(squeue, token, finished_since)
-        sees_all_jobs = accounting.sees_all_jobs(self.runner, cluster)
+        sees_all_jobs = sight.sees_all_jobs()
         if job_list.is_empty:
             if complaints := set(squeue.stderr.splitlines()) - set(_as_squeue(config.stderr)):
                 raise squeue.failure("listed no job, and complained", min(complaints))
-            if sees_all_jobs and any(node.usable and node.free_cpus != node.cpus for node in nodes):
+            if sees_all_jobs and any(node.usable and node.used_cpus for node in nodes):
                 job_list = self._second_look(finished_since)
-        group_names = accounting.names_of_groups(self.runner, job_list.group_ids())
-        queues = tuple(build_queues(partitions, nodes, qos_limits, cluster))
-        by_account = any(rules.kind == "account" for queue in queues for rules in queue.access)
-        needs_users = cluster.has_accounting and by_account
-
+        self._add_last_tasks(job_list, finished_since)
+        self._add_gpus(job_list, _with_untracked_gpus(queues, nodes, listed), problems)
+        group_names = names_of_groups(self.runner, job_list.group_ids())
         if job_list.left_out:
             problems.append(Problem(f"{job_list.left_out} of squeue's jobs cannot be read"))
         if not sees_all_jobs:
             problems.append(Problem(_JOBS_ARE_HIDDEN, _BECOME_OPERATOR))
-        accounted = self._accounted_jobs(sacct, finished_since or 0)
+
+        accounted, failure = self._accounted_jobs(sacct, finished_since or 0, sight)
+        if failure:
+            problems.append(Problem("Slurm's accounting does not tell of finished jobs"))
+        kept_seconds = None if cluster.has_accounting else cluster.finished_job_seconds or None
         return Farm(
             lrms_type="slurm",
             lrms_version=cluster.version,
@@ -86,15 +96,18 @@ class SlurmProvider(Provider):
             nodes=nodes,
             jobs=job_list.unfinished(group_names),
             finished_jobs=tuple(merge(job_list.finished(group_names), accounted)),
+            account_users=accounts.users() if accounts else (),
             problems=tuple(problems),
             sees_all_jobs=sees_all_jobs,
+            finished_jobs_kept_seconds=kept_seconds,
+            finished_jobs_failure=failure,
             requeue_renews_submit_time=True,
-            account_users=accounting.users_of_accounts(self.runner, cluster) if needs_users else (),
+            knows_rules=knows_rules,
         )
 
     def checkup(self) -> Iterator[Finding]:
         cluster = read_cluster(self._start(commands.CONFIG))
-        if accounting.sees_all_jobs(self.runner, cluster):
+        if Sight(self.runner, cluster).sees_all_jobs():
             yield Finding("ok", "Slurm shows this user all jobs")
         else:
             yield Finding("critical", _JOBS_ARE_HIDDEN, _BECOME_OPERATOR)
@@ -124,7 +137,7 @@ class SlurmProvider(Provider):
                 "check slurmdbd, and that this user may run sacct",
             )
         partitions = read_partitions(self._start(commands.PARTITIONS))
-        if not cluster.enforces_limits and any(map(has_qos, partitions)):
+        if not cluster.enforces("limits") and any(map(has_qos, partitions)):
             yield Finding(
                 "warning",
                 "the limits of the partitions' QOS are published, but Slurm does not enforce them",
@@ -142,25 +155,119 @@ class SlurmProvider(Provider):
             raise squeue.failure("lists no job, although nodes have CPUs allocated")
         return job_list
 
-    def _qos_limits(self, problems: list[Problem]) -> dict[str, QosLimits]:
+    def _policies(
+        self, partitions: list[Partition], cluster: Cluster, sight: Sight, problems: list[Problem]
+    ) -> tuple[dict[str, Qos], Accounts | None]:
+        """The QOS and the associations, as far as the partitions depend on them."""
+        qos = accounts = None
+        if not cluster.has_accounting:
+            return {}, None
+        if cluster.enforces("limits") or any(map(has_qos, partitions)):
+            try:
+                qos = read_qos(self.runner)
+            except CollectionError as error:
+                problems.append(
+                    Problem("the limits of the partitions' QOS are missing", str(error))
+                )
+        if cluster.enforces("associations") or any(map(needs_associations, partitions)):
+            try:
+                accounts = read_accounts(self.runner, cluster)
+                if accounts and "users" in sight.hidden_by_slurmdbd:
+                    accounts = None
+                    raise CollectionError(f"slurmdbd has PrivateData=users: {_BECOME_OPERATOR}")
+            except CollectionError as error:
+                problems.append(Problem("who may submit cannot be read from slurmdbd", str(error)))
+        return qos or {}, accounts
+
+    def _with_unlisted(
+        self, listed: dict[str, Pairs], partitions: list[Partition], problems: list[Problem]
+    ) -> dict[str, Pairs]:
+        """Add the nodes that are not there yet (FUTURE), and those that are hidden asleep."""
+        if not unlisted_names(partitions, listed):
+            return listed
+        command = self._start(commands.FUTURE_NODES)
         try:
-            return read_qos_limits(self._start(commands.QOS))
+            listed = read_nodes(command) | listed
         except CollectionError as error:
-            problems.append(Problem("the limits of the partitions' QOS are missing", str(error)))
-            return {}
+            if not commands.is_unrecorded(command):
+                problems.append(Problem("Slurm does not list some of its nodes", str(error)))
+            return listed
+        if hidden := set(unlisted_names(partitions, listed)):
+            public = f"Slurm hides {len(hidden)} sleeping cloud node(s), taken to be in order"
+            problems.append(Problem(public, "add 'cloud' to PrivateData in slurm.conf"))
+        return with_sleeping_nodes(partitions, listed) if hidden else listed
 
-    # Where sacct fails, squeue still tells of the last minutes, and `checkup` of the failure.
-    def _start_sacct(self, since: int | None) -> Command | None:
-        if since is not None:
-            with suppress(CollectionError):
-                return self._start(commands.sacct(self.runner.token, self.runner.now - since))
-        return None
+    def _nodes(
+        self,
+        listed: dict[str, Pairs],
+        partitions: list[Partition],
+        cluster: Cluster,
+        problems: list[Problem],
+    ) -> tuple[Node, ...]:
+        reserved = reserved_cpus(self.runner, listed, problems)
+        allocates_memory = cluster.allocates_memory or any(
+            "MEMORY" in partition["SelectTypeParameters"] for partition in partitions
+        )
+        return tuple(
+            build_node(pairs, reserved.get(name, 0), allocates_memory)
+            for name, pairs in listed.items()
+        )
 
-    def _accounted_jobs(self, sacct: Command | None, since: int) -> list[FinishedJob]:
-        if sacct:
-            with suppress(CollectionError):
-                return read_accounting(sacct, self.runner.token, since)
-        return []
+    def _add_last_tasks(self, job_list: JobList, finished_since: int | None) -> None:
+        """Without -r alone, squeue would merge unlike tasks, in time that grows with the square."""
+        if not (arrays := job_list.stepped_arrays()):
+            return
+        chosen = arrays if len(arrays) <= _MOST_ARRAYS_BY_ID else ()
+        squeue = self._start(squeue_format.command(self.runner.token, chosen))
+        try:
+            job_list.add_tasks(JobList(squeue, self.runner.token, finished_since), set(arrays))
+        except CollectionError:
+            # Slurm may have forgotten a cancelled array since the first listing.
+            if not commands.is_unrecorded(squeue) and "Invalid job id" not in squeue.stderr:
+                raise
+
+    def _add_gpus(self, job_list: JobList, partitions: list[str], problems: list[Problem]) -> None:
+        if partitions and not job_list.is_empty:
+            try:
+                job_list.set_gpus(requested_gpus(self.runner, partitions))
+            except CollectionError as error:
+                problems.append(Problem("the jobs' GPUs are missing", str(error)))
+
+    def _start_sacct(self, since: int | None) -> Command | CollectionError | None:
+        if since is None:
+            return None
+        now, until = self.runner.now, self.finished_until
+        try:
+            return self._start(
+                commands.sacct(self.runner.token, now - since, until and now - until)
+            )
+        except CollectionError as error:
+            return error
+
+    def _accounted_jobs(
+        self, sacct: Command | CollectionError | None, since: int, sight: Sight
+    ) -> tuple[list[FinishedJob], str | None]:
+        """The jobs, and why some are missing. squeue still tells of the last minutes."""
+        if not isinstance(sacct, Command):
+            return [], sacct and str(sacct)
+        try:
+            jobs = read_accounting(sacct, self.runner.token, since)
+        except CollectionError as error:
+            return [], None if commands.is_unrecorded(sacct) else str(error)
+        if "jobs" in sight.hidden_by_slurmdbd:
+            return jobs, f"slurmdbd has PrivateData=jobs: {_BECOME_OPERATOR}"
+        return jobs, None
+
+
+def _with_untracked_gpus(
+    queues: Sequence[Queue], nodes: Sequence[Node], listed: dict[str, Pairs]
+) -> list[str]:
+    """The partitions with GPUs that are not among Slurm's trackable resources."""
+    with_gpus = (node.name for node in nodes if node.gpus)
+    untracked = {name for name in with_gpus if "gres/gpu=" not in listed[name].get("CfgTRES", "")}
+    return [
+        queue.name for queue in queues if untracked and untracked.intersection(queue.node_names)
+    ]
 
 
 def _as_squeue(remarks: str) -> list[str]:
