@@ -75,6 +75,13 @@ def _check_offers(grid: GridSettings) -> Iterator[Finding]:
         yield Finding(
             "ok", f"the scratch area {grid.scratch} has {queue.scratch_free_mb:,} MB free"
         )
+    elif grid.scratch and grid.measure_scratch and not problems:
+        yield Finding(
+            "warning",
+            f"the scratch area {grid.scratch} is an empty folder on this machine's own disk, "
+            "so its free space is not published",
+            "mount it here, or set grid.measure_scratch to false",
+        )
     if queue.application_environments:
         yield Finding("ok", f"application environments: {len(queue.application_environments):,}")
 

@@ -20,10 +20,12 @@ _SUBJECT = r'"([^"\\]*(?:\\.[^"\\]*)*)"\s*|((?:[^\s"\\]|\\.)+)\s+'
 _USER = r"[\w.][\w.@$-]*"
 _LINE = re.compile(rf"(?:{_SUBJECT})({_USER}(?:\s*,\s*{_USER})*)(?:\s*,)?(?:\s+#.*)?")
 # Nearly every line is like this, and needs no further look.
-_PLAIN_LINE = re.compile(rf'"(/[A-Z]+=[ !#-\[\]-~]{{1,1000}})" ({_USER})', re.ASCII)
+_PLAIN_LINE = re.compile(rf'"(/(?!VO=)[A-Z]+=[ !#-)+-\[\]-~]{{1,1000}})" ({_USER})', re.ASCII)
 _ESCAPE = re.compile(rb"\\(?:x([0-9A-Fa-f]{2})|(.))")
 # A subject's first part holds a `=`; that of a VOMS attribute is the VO's name.
-_FQAN = re.compile(rf"/({VO_NAME})(?:/|\Z)")
+_FQAN = re.compile(rf"/(?:VO=(?=[^/]*/GROUP=))?({VO_NAME})(?:/|\Z)")
+# An escaped star is none, and that of a host certificate's `CN=*.example.org` is part of its name.
+_NO_WILDCARD = re.compile(r"\\.|CN=\*(?:\.[\w-]+){2,}")
 
 
 class Mapfile(NamedTuple):
@@ -68,7 +70,7 @@ def parse_mapfile(text: str) -> tuple[Mapfile, list[tuple[int, str]]]:
             mapfile.subjects.setdefault(plain[1], (plain[2],))
             continue
         line = line.strip()
-        if not line or line[0] == "#":
+        if not line or line.startswith(("#", "```")):
             continue
         try:
             subject, users = _parse_line(line)
@@ -94,7 +96,7 @@ def _parse_line(line: str) -> tuple[str, tuple[str, ...]]:
         subject = decode(_ESCAPE.sub(_unescaped, subject.encode()))
     if not subject.strip():
         raise ValueError("the subject is empty")
-    if subject == "*":
+    if not vo_of_fqan(subject) and "*" in _NO_WILDCARD.sub("", match[1] or match[2]):
         raise ValueError("a pattern cannot be published as a subject")
     if len(subject) > MAX_SUBJECT_LENGTH:
         raise ValueError(f"the subject is longer than {MAX_SUBJECT_LENGTH:,} characters")
@@ -102,6 +104,8 @@ def _parse_line(line: str) -> tuple[str, tuple[str, ...]]:
         raise ValueError("the subject holds a control character")
     if match[2] and subject[0] in "'“”‘":
         raise ValueError('the subject needs plain double quotes (")')
+    if "=" not in subject and not vo_of_fqan(subject):
+        raise ValueError("expected a subject such as /DC=org/CN=Ann, or a VOMS attribute")
     users = match[3]
     return subject, tuple(map(str.strip, users.split(","))) if "," in users else (users,)
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +21,9 @@ from gisfarm.model import Problem, Queue
 MAX_TAG_FILE_BYTES = 4 * 1024 * 1024
 MAX_TAG_LENGTH = 256
 MAX_DEPTH = 8
+_OWN_DISK = Path("/")
+_MAX_RC_BYTES = 1024 * 1024
+_HIDING = re.compile(r"^[ \t]*(?:hide[-_]version|module-hide)\b(.*)", re.MULTILINE)
 
 _Found = TypeVar("_Found")
 
@@ -90,7 +96,7 @@ class Survey:
             return self._tags_of_file(path)
         tags = []
         # VOs write these files themselves, so a link among them is not followed.
-        for file in _files_below(path, follow_links=False):
+        for file in _files_below(path, False, partial(self._report, "a tag file")):
             try:
                 tags += self._tags_of_file(file) if file.suffix.lower() == ".list" else []
             except (OSError, InputError) as error:
@@ -114,36 +120,60 @@ class Survey:
         return tags
 
 
-def _free_mb(path: Path) -> int:
+def _free_mb(path: Path) -> int | None:
     import psutil
 
-    return psutil.disk_usage(str(path)).free // 2**20
+    free = psutil.disk_usage(str(path)).free // 2**20
+    # Where only the nodes mount the area, this machine has an empty folder on its own disk.
+    is_unmounted = path.stat().st_dev == _OWN_DISK.stat().st_dev and not any(path.iterdir())
+    return None if is_unmounted else free
 
 
 def _modules(tree: Path) -> list[str]:
-    """The names that `module avail` lists, for Lmod and for Environment Modules."""
-    names = (
-        str(file.relative_to(tree)).removesuffix(".lua")
+    """The names that `module avail` lists to any user, for Lmod and for Environment Modules."""
+    files = [
+        file.relative_to(tree)
         for file in _files_below(tree, follow_links=True)
         if file.name != "default" and not file.name.endswith("~") and _is_modulefile(file)
-    )
-    return [name for name in names if name.isprintable()]
+    ]
+    folders = {folder for file in files for folder in file.parents}
+    closed = {one for one in folders if one.parts and not _is_for_all(tree / one, stat.S_IXOTH)}
+    hidden = closed.union(*(_hidden_in(tree / folder) for folder in folders))
+    names = (Path(str(file).removesuffix(".lua")) for file in files)
+    shown = (str(name) for name in names if hidden.isdisjoint((name, *name.parents)))
+    return [name for name in shown if name.isprintable()]
+
+
+def _is_for_all(path: Path, permission: int) -> bool:
+    """Sites hide licensed software by its permissions, which root would not notice."""
+    return bool(path.stat().st_mode & permission)
+
+
+def _hidden_in(folder: Path) -> Iterator[Path]:
+    for name in ".modulerc", ".modulerc.lua":
+        with contextlib.suppress(OSError, InputError), open_regular(str(folder / name)) as file:
+            for line in _HIDING.findall(text_of(file.read(_MAX_RC_BYTES), _MAX_RC_BYTES)):
+                yield from map(Path, re.findall(r"[\w+][\w.+/-]*", line))
 
 
 def _is_modulefile(path: Path) -> bool:
     try:
-        if not stat.S_ISREG(path.stat().st_mode):
+        if not path.is_file() or not _is_for_all(path, stat.S_IROTH):
             return False
         if path.suffix == ".lua":
             return True
         with path.open("rb") as file:
             return file.read(8) == b"#%Module"
     except OSError:
-        # Sites hide licensed software in just this way.
         return False
 
 
-def _files_below(folder: Path, follow_links: bool, above: tuple[str, ...] = ()) -> Iterator[Path]:
+def _files_below(
+    folder: Path,
+    follow_links: bool,
+    unreadable: Callable[[Path, OSError], None] | None = None,
+    above: tuple[str, ...] = (),
+) -> Iterator[Path]:
     """Whatever is neither hidden nor a folder. Only the top folder has to be readable."""
     real = os.path.realpath(folder)
     if real in above or len(above) > MAX_DEPTH:
@@ -151,14 +181,16 @@ def _files_below(folder: Path, follow_links: bool, above: tuple[str, ...] = ()) 
     try:
         with os.scandir(folder) as listing:
             entries = [entry for entry in listing if not entry.name.startswith(".")]
-    except OSError:
-        if above:
-            return
-        raise
+    except OSError as error:
+        if not above:
+            raise
+        if unreadable:
+            unreadable(folder, error)
+        return
     for entry in entries:
         path = Path(entry.path)
         # os.path.isdir takes a loop of links as a no.
         if os.path.isdir(path) and (follow_links or not entry.is_symlink()):  # noqa: PTH112
-            yield from _files_below(path, follow_links, (*above, real))
+            yield from _files_below(path, follow_links, unreadable, (*above, real))
         else:
             yield path

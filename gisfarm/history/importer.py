@@ -32,6 +32,10 @@ from gisfarm.textfiles import decode
 _LINES_TO_RECOGNISE = 100
 _LINES_BETWEEN_REPORTS = 5000
 _DOCUMENT_NAMES = ("meta.json", "meta.json.gz")
+_ARCHIVE_FILES = ("data.json", "cluster.json", "version.txt")
+# Text that is copied from a page comes between these.
+_FENCE = "```"
+_JSON_COMMENT = re.compile(rf"^[ \t]*(?:{_FENCE}|//|#).*", re.MULTILINE)
 _JSON_START = re.compile(r"\s*(?:\{|\[\s*[{\]\[])")
 _TAR_MAGIC = slice(257, 262)
 
@@ -60,11 +64,25 @@ class Finder(NamedTuple):
     def _files_in(self, folder: Path) -> Iterator[Path]:
         """The meta.json files of an archive; of any other folder, every file."""
         is_archive = (folder / "version.txt").exists() or any(folder.rglob("meta.json*"))
-        for parent, folders, names in os.walk(folder, onerror=self._complain_of_folder):
+        entered = set()
+        for parent, folders, names in os.walk(folder, True, self._complain_of_folder, True):
+            if (real := os.path.realpath(parent)) in entered:
+                folders.clear()
+                continue
+            entered.add(real)
             folders[:] = sorted(name for name in folders if not name.startswith("."))
-            for name in sorted(names):
-                if name in _DOCUMENT_NAMES if is_archive else not name.startswith("."):
-                    yield Path(parent, name)
+            for path in (Path(parent, name) for name in sorted(names) if name[0] != "."):
+                if is_archive and not self._is_document(path.name):
+                    continue
+                if path.exists() and not path.is_file():
+                    self.complain(f"{path}: is not a regular file")
+                else:
+                    yield path
+
+    def _is_document(self, name: str) -> bool:
+        if name not in _DOCUMENT_NAMES and not name.startswith(_ARCHIVE_FILES):
+            self.origin.passed_over["files in a job archive that are no meta.json"] += 1
+        return name in _DOCUMENT_NAMES
 
     def _complain_of_folder(self, error: OSError) -> None:
         self.complain(str(logfiles.unreadable(error.filename, error)))
@@ -80,7 +98,7 @@ class Finder(NamedTuple):
             start = content.peek()
             if start[_TAR_MAGIC] == b"ustar":
                 yield from self._jobs_in_tar(content, str(path), report)
-            elif _JSON_START.match(decode(start)):
+            elif _JSON_START.match(_JSON_COMMENT.sub("", decode(start))):
                 yield from self._jobs_in_json(content, str(path))
             else:
                 yield from self._jobs_in_lines(logfiles.lines_of(content, str(path)), path, report)
@@ -88,18 +106,21 @@ class Finder(NamedTuple):
     def _jobs_in_lines(
         self, numbered: Iterator[tuple[int, str]], path: Path, report: Callable[[], None]
     ) -> Iterator[JobRecord]:
-        numbered = (pair for pair in numbered if not pair[1].startswith("#"))
+        numbered = (pair for pair in numbered if not pair[1].startswith(_FENCE))
         # CCJL comes last: its key may stand anywhere in a line, and so in a job's name.
         first_lines, kind = _recognise(numbered, path, (SwfReader, *self.log_readers, CcjlReader))
         if not kind:
             return
-        reader = kind(path, self.origin)
+        reader, first_record = kind(path, self.origin), first_lines[-1][0]
         try:
-            for number, line in itertools.chain(first_lines, numbered):
+            for number, line in reader.records(itertools.chain(first_lines, numbered)):
                 try:
                     yield from reader.read(line)
                 except ValueError as error:
-                    self.complain(f"{path}:{number}: {reader.title}: {error}")
+                    if number < first_record and not reader.record_mark.search(line[:1000]):
+                        self.origin.passed_over["lines above the first record or header"] += 1
+                    else:
+                        self.complain(f"{path}:{number}: {reader.title}: {error}")
                 if not number % _LINES_BETWEEN_REPORTS:
                     report()
         except InputError as error:
@@ -109,12 +130,12 @@ class Finder(NamedTuple):
     def _jobs_in_json(self, content: io.BufferedReader, name: str) -> Iterator[JobRecord]:
         try:
             data = content.read(MAX_DOCUMENT_BYTES + 1)
-        except logfiles.READ_ERRORS as error:
+        except (tarfile.TarError, *logfiles.READ_ERRORS) as error:
             raise logfiles.unreadable(name, error) from None
         if len(data) > MAX_DOCUMENT_BYTES:
             raise InputError(f"{name}: larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes")
         try:
-            for line, document in documents_in(decode(data)):
+            for line, document in documents_in(_JSON_COMMENT.sub("", decode(data))):
                 if is_own_json(document):
                     raise InputError(
                         f"{name}: gisfarm's JSON export cannot be imported; "
@@ -125,7 +146,7 @@ class Finder(NamedTuple):
                 except (ValueError, RecursionError) as error:
                     self.complain(f"{name}:{line}: {error}")
         except json.JSONDecodeError as error:
-            self.complain(f"{name}:{error.lineno}: not JSON: {error.msg}")
+            self.complain(f"{name}:{error.lineno}: not JSON, and not read any further: {error.msg}")
         except ValueError:
             self.complain(f"{name}: holds a number that is too long")
 
@@ -134,17 +155,11 @@ class Finder(NamedTuple):
     ) -> Iterator[JobRecord]:
         """Read a packed job archive as a stream. Nothing is unpacked."""
         documents = 0
-        try:
-            with tarfile.open(fileobj=content, mode="r|") as archive:
-                while member := archive.next():
-                    if member.isfile() and PurePath(member.name).name in _DOCUMENT_NAMES:
-                        documents += 1
-                        yield from self._jobs_in_member(archive, member, f"{name}/{member.name}")
-                        report()
-                    # tarfile would remember every member.
-                    archive.members.clear()  # type: ignore[attr-defined]
-        except (tarfile.TarError, *logfiles.READ_ERRORS) as error:
-            raise logfiles.unreadable(name, error) from None
+        for archive, member in logfiles.tar_members(content, name):
+            if member.isfile() and self._is_document(PurePath(member.name).name):
+                documents += 1
+                yield from self._jobs_in_member(archive, member, f"{name}/{member.name}")
+                report()
         if not documents:
             raise InputError(f"{name}: holds no meta.json; unpack any logs in it first")
 
@@ -162,12 +177,16 @@ def _recognise(
     numbered: Iterator[tuple[int, str]], path: Path, readers: Sequence[type[Reader]]
 ) -> tuple[list[tuple[int, str]], type[Reader] | None]:
     """The lines that it took to know the format, and its reader. An empty file has none."""
-    seen, characters = [], 0
-    for number, line in itertools.islice(numbered, _LINES_TO_RECOGNISE):
+    seen, characters, tried = [], 0, 0
+    for number, line in numbered:
+        if (text := line.lstrip()).startswith("#"):
+            continue
         seen.append((number, line))
-        if kind := next((reader for reader in readers if reader.recognises(line)), None):
+        if kind := next((reader for reader in readers if reader.recognises(text)), None):
             return seen, kind
-        if (characters := characters + len(line)) > logfiles.MAX_LINE_CHARACTERS:
+        # A trace's header may be of any length.
+        characters, tried = characters + len(line), tried + (not text.startswith(";"))
+        if characters > logfiles.MAX_LINE_CHARACTERS or tried >= _LINES_TO_RECOGNISE:
             break
     if not seen:
         return seen, None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gisfarm.config.settings import Settings
 from gisfarm.errors import InputError
-from gisfarm.history.formats.swf import parse_job
+from gisfarm.history.formats.swf import SwfReader, is_header, parse_job
 from gisfarm.history.logfiles import numbered_lines
 from gisfarm.history.queries import all_jobs
 from gisfarm.history.store import open_history
@@ -15,25 +15,34 @@ from gisfarm.waits.learning import past_job
 from gisfarm.waits.replay import PastJob
 
 _CANCELLED = 5
+_MAX_TITLE_LINES = 100
 
 
 def queues_of_trace(path: Path) -> list[list[PastJob]]:
     """Read the Standard Workload Format. A queue is a pair of queue and partition numbers."""
     queues: dict[tuple[int, int], list[PastJob]] = defaultdict(list)
+    fault, has_jobs = None, False
     for number, line in numbered_lines(path):
-        if not line.strip() or line.lstrip().startswith(";"):
+        if is_header(line) or line.startswith(("#", "```")) or not line.strip(",;"):
             continue
         try:
             job = parse_job(line)
         except ValueError as error:
-            raise InputError(
+            fault = fault or InputError(
                 f"{path}:{number}: not the Standard Workload Format: {error}",
                 remedy="for another kind of log, run `gisfarm history import` on it, "
                 "and then `gisfarm waits score` with no file",
-            ) from None
+            )
+            # A title above the jobs is no fault.
+            if has_jobs or number > _MAX_TITLE_LINES or SwfReader.record_mark.search(line[:1000]):
+                raise fault from None
+            continue
+        fault, has_jobs = None, True
         if job.wait >= 0:
             ran = job.processors > 0 and job.run >= 0 and (job.status, job.run) != (_CANCELLED, 0)
             queues[job.queue, job.partition].append(PastJob(job.submit, job.wait, ran))
+    if fault:
+        raise fault
     return list(queues.values())
 
 

@@ -20,6 +20,7 @@ CLEAN = '# users\n"/O=Grid/CN=José Müller" ann\n"/O=Grid/CN=Bob" bob,.atlas\n'
         (r'"/CN=A \"B\" C\\D #1" ann', '/CN=A "B" C\\D #1', ("ann",)),
         (r'"/CN=Jos\xC3\xA9" ann', "/CN=José", ("ann",)),
         (r'"/CN=Jos\xe9" ann', "/CN=José", ("ann",)),
+        ('"/O=Grid/CN=*.example.org" ann', "/O=Grid/CN=*.example.org", ("ann",)),
         ('"CN=A,O=Grid" ann@example.org', "CN=A,O=Grid", ("ann@example.org",)),
     ],
 )
@@ -38,6 +39,11 @@ def test_good_line(line, subject, users):
         ("“/CN=Ann” ann", "plain double quotes"),
         ('"" ann', "empty"),
         ('"*" ann', "pattern"),
+        ('"/DC=org/OU=Robots/*" ann', "pattern"),
+        ('"/DC=org/OU=*/CN=Ann" ann', "pattern"),
+        ("/DC=org/CN=Robot* ann", "pattern"),
+        ('"/*/Role=pilot" ann', "pattern"),
+        ("Grid users", "expected a subject"),
         (r'"/CN=A\x0Adn: x" ann', "control character"),
         pytest.param(f'"/CN={"a" * 3000}" ann', "longer than", id="long subject"),
         pytest.param("\\" * 10**6, "longer than", id="long line"),
@@ -56,6 +62,7 @@ def test_first_line_of_a_subject_counts():
 def test_voms_attributes_are_vos_not_subjects():
     found, _ = parse_mapfile('"/atlas/Role=production" atlasprd\n"/atlas" .atlas\n"/cms/*" .cms')
     assert found == ({}, {"atlas": ("atlasprd", ".atlas"), "cms": (".cms",)})
+    assert parse_mapfile('"/VO=cms/GROUP=/cms" .cms')[0] == ({}, {"cms": (".cms",)})
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -93,7 +100,7 @@ def test_file_past_the_limit_is_refused(tmp_path, completed, monkeypatch):
 @given(st.text(st.characters(exclude_categories=["C"]), max_size=40), st.booleans())
 def test_any_subject_survives_quoting(name, in_hex):
     subject = f"/CN={name}"
-    quoted = subject.replace("\\", "\\\\").replace('"', '\\"')
+    quoted = subject.replace("\\", "\\\\").replace('"', '\\"').replace("*", "\\*")
     if in_hex:
         quoted = "".join(f"\\x{byte:02x}" for byte in subject.encode())
     assert parse_mapfile(f'"{quoted}" ann')[0].subjects == {subject: ("ann",)}

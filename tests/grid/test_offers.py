@@ -145,3 +145,24 @@ def test_doctor_warns_where_glue_clients_find_nothing(configure, tmp_path, confi
     write(tmp_path, {"map": line})
     findings = check_grid(load_settings(configure(config)))
     assert any("name no VO" in finding.message for finding in findings) == warns
+
+
+def test_modules_that_are_hidden_from_users_are_not_published(completed, tmp_path):
+    tree = tmp_path / "modules"
+    for name in ("gcc/12", "gcc/13", "gcc/14", "vasp/6", "matlab/1", "old/1"):
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / f"{name}.lua").touch()
+    (tree / "vasp").chmod(0o750)
+    (tree / "matlab/1.lua").chmod(0o640)
+    (tree / "gcc/.modulerc.lua").write_text('hide_version("gcc/12")\n-- hide_version("gcc/13")\n')
+    (tree / ".modulerc").write_text("#%Module\nmodule-hide --hard old\nhide-version gcc/14\n")
+    (queue, *_) = completed("grid: {module_trees: modules}").queues
+    assert queue.application_environments == ("gcc/13",)
+
+
+def test_a_mount_point_with_nothing_on_it_has_no_free_space(completed, tmp_path, monkeypatch):
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.setattr("gisfarm.grid.offers._OWN_DISK", tmp_path)
+    assert completed("grid: {scratch: scratch}").queues[0].scratch_free_mb is None
+    (tmp_path / "scratch/ann").mkdir()
+    assert completed("grid: {scratch: scratch}").queues[0].scratch_free_mb > 0

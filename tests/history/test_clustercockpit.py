@@ -46,7 +46,7 @@ def test_layout_and_an_unknown_outcome(root):
     assert (root / "version.txt").read_text() == "3\n"
     (document,) = documents(root)
     assert document["resources"] == [{"hostname": "n1", "hwthreads": [0, 1]}, {"hostname": "n2"}]
-    assert (document["jobState"], document["monitoringStatus"]) == ("completed", 0)
+    assert (document["jobState"], document["monitoringStatus"]) == ("failed", 0)
     assert {"type": "outcome", "name": "unknown"} in document["tags"]
     assert "not known" in document["metaData"]["outcomeNote"]
     assert document["metaData"]["unmeasured"] == ALL_UNMEASURED
@@ -111,6 +111,22 @@ def test_cluster_json_has_the_nodes_that_are_known(root):
         ("x86_64-8cpu-16gb", "n1,n3", 8),
     ]
     assert documents(root)[0]["subCluster"] == "x86_64-8cpu-16gb"
+
+
+def test_node_lists_hold_only_names_that_the_backend_reads(root):
+    with open_history(load_settings(None), create=True) as history:
+        history.note_cluster("lab", "pbs", [Node("wn.example.org", True, 8, 8)])
+    hosts = ("wn.example.org", "gpu_02", "n-1")
+    store(*(JOB._replace(local_id=str(n), hosts=(host,)) for n, host in enumerate(hosts)))
+    file = root / "lab/cluster.json"
+    for _ in range(2):
+        assert export_to(root).stderr == ""
+        assert [one["subCluster"] for one in documents(root)] == ["8cpu", "other", "other"]
+    assert [one["nodes"] for one in json.loads(file.read_text())["subClusters"]] == ["*", "n-1"]
+    file.write_text(file.read_text().replace("n-1", "gpu_02"))
+    assert "only letters, digits and dashes" in export_to(root).stderr
+    file.write_text(file.read_text().replace("gpu_02", "n[1-999999999]"))
+    assert "up to 100,000 nodes" in export_to(root, expect=1).stderr
 
 
 def test_what_the_site_has_in_the_archive_stays(root):

@@ -73,10 +73,10 @@ def test_windows_1252_beside_utf_8(tmp_path):
 
 def test_bad_lines_are_named_and_the_rest_is_imported(tmp_path):
     file = tmp_path / "log"
-    file.write_text(f"rubbish\n{ccjl_lines([1])}\njob_id:2|end_time:soon\n{ccjl_lines([3])}")
+    file.write_text(f"bish|ncores:1\n{ccjl_lines([1])}\njob_id:2|end_time:soon\n{ccjl_lines([3])}")
     done = gisfarm("history", "import", file, tmp_path / "absent", CCJL, expect=1)
     assert done.stderr.splitlines() == [
-        f"gisfarm: {file}:1: CCJL: expected key:value, found 'rubbish'",
+        f"gisfarm: {file}:1: CCJL: expected key:value, found 'bish'",
         f"gisfarm: {file}:4: CCJL: end_time is 'soon', but must be seconds since 1970",
         f"gisfarm: {tmp_path}/absent: cannot be read: No such file or directory",
         "gisfarm: not everything was imported: 3 problems",
@@ -122,7 +122,7 @@ def test_folders_and_packed_archives(tmp_path):
     logs.mkdir()
     (logs / "20261224").touch()
     shutil.copy(RECORDINGS / "openpbs/accounting.log", logs / "20261225")
-    assert len(read_clean(logs)) == 2
+    assert len(read_clean(logs)) == 3
 
 
 def test_standard_input_and_repetition():

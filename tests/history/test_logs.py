@@ -28,7 +28,9 @@ def log(tmp_path):
 
 
 def test_openpbs():
-    failed, done = read_clean(RECORDINGS / "openpbs/accounting.log")
+    failed, deleted, done = read_clean(RECORDINGS / "openpbs/accounting.log")
+    has(deleted, local_id="2.pbsa", outcome="cancelled", user="carol", start_time=None)
+    has(deleted, submit_time=1798189310, end_time=1798189311)
     has(failed, cluster="pbsa", local_id="1.pbsa", outcome="failed", exit_code=3, project=None)
     has(done, submit_time=1798189309, start_time=1798189309, end_time=1798189312, wall_seconds=2)
     has(done, outcome="completed", user="alice", group="physics", queue="short", name="done_ok")

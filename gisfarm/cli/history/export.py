@@ -64,6 +64,11 @@ def _export_archive(args: argparse.Namespace, settings: Settings, history: Histo
         )
     for reason, number in sorted(tally.left_out.items()):
         warn(f"left out {counted(number)} that the format cannot hold: {reason}")
+    for file in tally.unreadable:
+        warn(
+            f"warning: {file}: ClusterCockpit takes only letters, digits and dashes in the names "
+            "of 'nodes'; mend the file, or remove it to have it written anew"
+        )
     if tally.rounded_up:
         warn(f"gave {counted(tally.rounded_up)} of duration 0 the format's least, 1 second")
     print(shown(f"Wrote {counted(tally.written)} to {args.output}."))

@@ -67,6 +67,8 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
         jobs = (job for path in args.files for job in finder.jobs_in(path))
         tally = import_jobs(history, jobs, int(time.time()) - retention if retention else 0)
     print(shown(_describe_import(tally)))
+    for what, number in origin.passed_over.items():
+        print(f"Passed over {what}: {number:,}.")
     if complaints:
         limit = (
             f" (the first {_MAX_COMPLAINTS:,} are shown)" if complaints > _MAX_COMPLAINTS else ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from gisfarm.history.clustercockpit.meta import (
     why_unfit,
 )
 from gisfarm.history.clustercockpit.statistics import REQUIRED_UNITS
+from gisfarm.history.formats.values import MAX_NAMES, check_list_size
 from gisfarm.history.record import JobRecord
 from gisfarm.history.store import History
 from gisfarm.model import Node
@@ -31,6 +33,9 @@ from gisfarm.textfiles import read_text, writing
 ARCHIVE_VERSION = "3"
 
 _OTHERS = "other"
+# ClusterCockpit does not start if a list of nodes holds any other character, such as a dot.
+_LISTABLE_HOST = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]*")
+_READABLE_LIST = re.compile(r"\*|[A-Za-z0-9,\[\]-]*")
 
 
 @dataclass
@@ -39,6 +44,8 @@ class ArchiveTally:
     # Written with a duration of one second, which is the least that the format holds.
     rounded_up: int = 0
     left_out: Counter[str] = field(default_factory=Counter)
+    # The cluster.json files that were there already, and that ClusterCockpit will refuse.
+    unreadable: list[Path] = field(default_factory=list)
 
 
 def write_archive(
@@ -59,7 +66,7 @@ def write_archive(
         if job.cluster not in clusters:
             path = _cluster_file(root, job.cluster)
             known = KnownCluster(queries.known_nodes(history, job.cluster))
-            clusters[job.cluster] = SiteCluster(path) if path.exists() else known
+            clusters[job.cluster] = SiteCluster(path, known) if path.exists() else known
         figures = measured.of(job.cluster, job.local_id, job.start_time, job.end_time)
         subcluster = clusters[job.cluster].place(job)
         if _write_job(root, to_document(job, subcluster, figures, placeholders=placeholders)):
@@ -70,6 +77,8 @@ def write_archive(
     for name, cluster in clusters.items():
         if isinstance(cluster, KnownCluster):
             _write_json(_cluster_file(root, name), cluster.describe(folder_name(name)))
+        elif not cluster.is_readable:
+            tally.unreadable.append(_cluster_file(root, name))
     return tally
 
 
@@ -115,21 +124,26 @@ def _write_json(path: Path, document: Document) -> None:
 class SiteCluster:
     """A cluster.json that is there already. The site may have refined it, so it stays."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, known: KnownCluster) -> None:
+        self._known = known
         try:
             subclusters = json.loads(read_text(path, MAX_DOCUMENT_BYTES))["subClusters"]
             self._default = str(subclusters[0]["name"])
+            self._names = {str(one["name"]) for one in subclusters}
+            lists = (one.get("nodes") or "" for one in subclusters)
+            self.is_readable = all(map(_READABLE_LIST.fullmatch, lists))
             self._of_host = {
                 host: str(one["name"]) for one in subclusters for host in _expand(one.get("nodes"))
             }
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise InputError(
-                f"{path}: not a cluster.json with subClusters",
+                f"{path}: not a cluster.json with subClusters of up to {MAX_NAMES:,} nodes",
                 remedy="mend it, or remove it to have it written anew",
             ) from None
 
     def place(self, job: JobRecord) -> str:
-        return self._of_host.get(job.hosts[0], self._default)
+        kind = self._known.place(job)
+        return self._of_host.get(job.hosts[0], kind if kind in self._names else self._default)
 
 
 class KnownCluster:
@@ -177,7 +191,8 @@ class KnownCluster:
         processors = list(range(max(map(self._cpus, hosts))))
         return {
             "name": name,
-            "nodes": ",".join(sorted(hosts)),
+            # Each job names its subcluster, so the list need not be whole.
+            "nodes": ",".join(sorted(filter(_LISTABLE_HOST.fullmatch, hosts))) or "*",
             "processorType": (node and node.architecture) or "unknown",
             "socketsPerNode": 1,
             "coresPerSocket": len(processors),
@@ -228,6 +243,7 @@ def _metric(name: str, peak: float) -> Document:
 def _expand(nodes: str | None) -> list[str]:
     if not nodes or "[" not in nodes:
         return (nodes or "").split(",")
+    check_list_size("nodes", nodes)
     try:
         return list(NodeSet(nodes, resolver=RESOLVER_NOGROUP))
     except (NodeSetException, RangeSetException):

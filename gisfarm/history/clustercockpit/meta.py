@@ -18,7 +18,8 @@ from gisfarm.history.clustercockpit.statistics import (
     measured_statistics,
     placeholder,
 )
-from gisfarm.history.formats.reader import LARGEST_COUNT, Origin, bad_value, checked
+from gisfarm.history.formats.reader import NOT_ENDED, Origin, checked
+from gisfarm.history.formats.values import LARGEST_COUNT, bad_value, count
 from gisfarm.history.record import OUTCOMES, JobRecord
 from gisfarm.model import Outcome
 from gisfarm.monitor.measurements import Measurements
@@ -43,9 +44,9 @@ _BETWEEN_DOCUMENTS = re.compile(r"[\s,\[\]]*")
 _ARRAY_IDS, _HASHED_IDS = 10**15, 2 * 10**15
 _PLAIN_ID = re.compile(r"(0|[1-9][0-9]{0,14})(?:\..+)?")
 _TASK_ID = re.compile(r"([0-9]{1,8})(?:_([0-9]{1,7})|\[([0-9]{1,7})\](?:\..+)?)")
-# The outcomes that one of the two schemas lacks.
+# The outcomes that one of the two schemas lacks. Only a known success is `completed`.
 _NEAREST_STATE: dict[Outcome, str] = {
-    "unknown": "completed",
+    "unknown": "failed",
     "node_fail": "failed",
     "preempted": "cancelled",
 }
@@ -84,8 +85,11 @@ def read_document(document: object, origin: Origin) -> tuple[JobRecord, ...]:
     notes = _Fields(fields.of("metaData", dict) or {})
     state = (notes.text("outcome") or fields.text("jobState") or "").lower()
     if state in _NOT_ENDED:
+        origin.passed_over[NOT_ENDED] += 1
         return ()
     start, duration = fields.count("startTime") or 0, fields.count("duration")
+    if not start:
+        raise bad_value("startTime", start, "seconds since 1970")
     end = fields.count("stopTime") or (None if duration is None else start + duration)
     if notes.text("durationRoundedUp"):
         duration, end = 0, start if end == start + 1 else end
@@ -138,9 +142,9 @@ class _Fields:
     def count(self, key: str) -> int | None:
         if (text := self.text(key)) is None:
             return None
-        if re.fullmatch(r"[0-9]{1,12}(\.[0-9]*)?", text):
+        if not isinstance(self._values[key.lower()], str) and 0 <= float(text) < LARGEST_COUNT:
             return round(float(text))
-        raise bad_value(key, text, f"a number from 0 to {LARGEST_COUNT:,}")
+        return count(key, text, f"a number from 0 to {LARGEST_COUNT:,}")
 
 
 def _threads_by_host(fields: _Fields) -> dict[str, tuple[int, ...]]:
@@ -153,9 +157,7 @@ def _threads_by_host(fields: _Fields) -> dict[str, tuple[int, ...]]:
         threads = entry.of("hwthreads", list) or ()
         if not (host := entry.text("hostname")):
             raise bad_value("a resource", resource, "an object with a hostname")
-        if not all(type(thread) is int for thread in threads):
-            raise bad_value("hwthreads", threads, "a list of whole numbers")
-        found[host] = tuple(threads)
+        found[host] = tuple(count("a hwthread", str(thread)) or 0 for thread in threads)
     return found
 
 

@@ -8,7 +8,8 @@ from typing import TextIO
 from urllib.parse import quote, unquote
 
 from gisfarm.config.history import CcjlSettings
-from gisfarm.history.formats.reader import Reader, checked, count, instant
+from gisfarm.history.formats.reader import Reader, checked
+from gisfarm.history.formats.values import count, instant
 from gisfarm.history.record import OUTCOMES, JobRecord
 from gisfarm.model import Outcome
 
@@ -43,6 +44,7 @@ _FIRST_KEY = re.compile(r"(?:^|\|) *job_id *:", re.IGNORECASE)
 
 class CcjlReader(Reader):
     title = description = "CCJL"
+    record_mark = re.compile(r"\|\s*\w+\s*:")
 
     @staticmethod
     def recognises(line: str) -> bool:

@@ -1,24 +1,30 @@
-"""What the readers of all formats share: the origin of a log, and the checks of its values."""
+"""What the readers of all formats share: their interface, and the origin of a log."""
 
 from __future__ import annotations
 
+import re
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from functools import cache
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
+from unicodedata import normalize
 
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.config.settings import Settings
 from gisfarm.errors import InputError
+from gisfarm.history.formats.values import LAST_INSTANT, bad_value
 from gisfarm.history.record import JobRecord
 from gisfarm.model.windows import time_zone
 
-# The end of the year 9999. Milliseconds in the place of seconds are beyond it.
-LAST_INSTANT = 253_402_300_799
-LARGEST_COUNT = 10**12
+_NAMES = ("queue", "user", "group", "project", "name")
+NOT_ENDED = "jobs that have not ended"
+# Each task stores a copy of its line's name and hosts.
+_MAX_SHARED_CHARACTERS = 8192
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,10 @@ class Origin:
     note: Callable[[str], None]
     chosen_cluster: str | None = None
     chosen_zone: tzinfo | None = None
+    # How much was left out by design, by a description in the plural.
+    passed_over: Counter[str] = field(default_factory=Counter)
+    # What a reader keeps for the next file, where a job's records may be spread over several.
+    carried: dict[str, Any] = field(default_factory=dict)
 
     def named(self, name: str) -> str:
         """The cluster of a format that names it just as the history does."""
@@ -69,6 +79,12 @@ class Origin:
         configured = zones.pop() if len(zones) == 1 else None
         return self.chosen_zone or (time_zone(configured) if configured else None)
 
+    def note_local_zone(self, whose: str) -> None:
+        self.note(
+            f"warning: the times of {whose} name no time zone, so they are read as "
+            f"{time.tzname[0]}, like this machine's; --timezone sets another"
+        )
+
     def _jobmanagers(self, lrms_type: str | None) -> list[JobManagerSettings]:
         return [
             one
@@ -85,6 +101,8 @@ class Reader(ABC):
     description: ClassVar[str]
     # The batch system whose log this is.
     lrms_type: ClassVar[str | None] = None
+    # Found in what is left of a damaged record, and not in a title above the first record.
+    record_mark: ClassVar[re.Pattern[str]] = re.compile(r"\d{9}")
 
     def __init__(self, path: Path, origin: Origin) -> None:
         self.path = path
@@ -96,11 +114,17 @@ class Reader(ABC):
     def recognises(line: str) -> bool:
         """Whether this line shows that the file is in this format."""
 
+    def records(self, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+        """What `read` is given, with the numbers of the lines: by default, all but comments."""
+        for number, line in lines:
+            if (line := line.lstrip())[:1] != "#" and line.strip(",;|\t"):
+                yield number, line
+
     @abstractmethod
-    def read(self, line: str) -> Sequence[JobRecord]:
+    def read(self, line: str) -> Iterable[JobRecord]:
         """The finished jobs that this line completes. A bad line raises ValueError."""
 
-    def finish(self) -> Sequence[JobRecord]:
+    def finish(self) -> Iterable[JobRecord]:
         """The jobs that were still waiting for more lines."""
         return ()
 
@@ -108,42 +132,22 @@ class Reader(ABC):
         return self.origin.cluster_of_log(self.path, self.lrms_type, own_name)
 
 
-def bad_value(name: str, value: object, expected: str) -> ValueError:
-    return ValueError(f"{name} is {value!r:.60}, but must be {expected}")
-
-
-def count(name: str, text: str | None) -> int | None:
-    """A whole number that is not negative. No text is None."""
-    if not text:
-        return None
-    if text.isascii() and text.isdigit() and len(text) <= 12:
-        return int(text)
-    raise bad_value(name, text, "a whole number")
-
-
-def instant(name: str, text: str | None) -> int | None:
-    """Seconds since 1970. Logs write 0 for a time that never came."""
-    if not text:
-        return None
-    if (
-        text.isascii()
-        and text.isdigit()
-        and len(text) <= 12
-        and (time := int(text)) <= LAST_INSTANT
-    ):
-        return time or None
-    raise bad_value(name, text, "seconds since 1970")
-
-
 def checked(record: JobRecord) -> tuple[JobRecord]:
-    """The record, unless its times are impossible."""
+    """The record, unless its times are impossible. Accents get one form, so that names match."""
     start, end = record.start_time, record.end_time
     if start and end and end < start:
         raise ValueError(f"the job ends ({end}) before it starts ({start})")
     if not 0 <= record.latest_time <= LAST_INSTANT:
         raise bad_value("the job's last time", record.latest_time, "between 1970 and 9999")
+    if not f"{record.queue}{record.user}{record.group}{record.project}{record.name}".isascii():
+        texts = {name: getattr(record, name) for name in _NAMES}
+        composed: dict[str, Any] = {k: text and normalize("NFC", text) for k, text in texts.items()}
+        return (record._replace(**composed),)
     return (record,)
 
 
-def megabytes_of_kilobytes(kilobytes: int) -> int:
-    return -(-kilobytes // 1024)
+def as_tasks(record: JobRecord, local_ids: Sequence[str]) -> Iterator[JobRecord]:
+    """A job for each task of an array that one line stands for."""
+    if len(local_ids) > 1 and len(repr(record)) - len(record.local_id) > _MAX_SHARED_CHARACTERS:
+        raise ValueError(f"tasks may share no more than {_MAX_SHARED_CHARACTERS:,} characters")
+    return (record._replace(local_id=local_id) for local_id in local_ids)

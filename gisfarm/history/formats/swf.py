@@ -10,19 +10,22 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from gisfarm.history.formats.reader import Origin, Reader, checked, instant, megabytes_of_kilobytes
+from gisfarm.history.formats.reader import Origin, Reader, checked
+from gisfarm.history.formats.values import instant, megabytes_of_kilobytes
 from gisfarm.history.record import JobRecord
 from gisfarm.model import Outcome
 
 UNKNOWN = -1
 _LARGEST = 10**12
+_FIELDS = 18
 
 _OUTCOMES: dict[int, Outcome] = {0: "failed", 1: "completed", 5: "cancelled"}
 _STATUSES: dict[Outcome, int] = {"completed": 1, "cancelled": 5, "unknown": UNKNOWN}
 # Parts of a job that was checkpointed. Another line sums them up.
 _PARTIAL_RUNS = (2, 3, 4)
 _TELLING_LINE = re.compile(
-    r"(?:-?[\d.]+\s+){17}-?[\d.]+$|;\s*(?:Version|UnixStartTime|MaxJobs)\s*:", re.IGNORECASE
+    r'(?:"?-?\d[\d.]*"?[\s,;]+){17}"?-?\d|"?;\s*(?:Version|UnixStartTime|MaxJobs)\s*:',
+    re.IGNORECASE,
 )
 _NAMING = re.compile(r"(\d{1,9})\s+(\S+)")
 
@@ -52,27 +55,45 @@ class SwfJob(NamedTuple):
 
 def parse_job(line: str) -> SwfJob:
     """Read a line that is neither blank nor a comment. Raises ValueError."""
-    words = line.split()
-    if len(words) != len(SwfJob._fields):
-        raise ValueError(f"expected {len(SwfJob._fields)} numbers, found {len(words)} fields")
+    words = _fields(line)
+    if len(words) < _FIELDS:
+        raise ValueError(f"expected {_FIELDS} numbers, found {len(words)} fields")
+    if len(words) >= 2 * _FIELDS and _TELLING_LINE.match(" ".join(words[_FIELDS:])):
+        raise ValueError(f"found {len(words)} fields, which may be those of several jobs")
+    # Simulators add columns of their own.
+    del words[_FIELDS:]
     try:
         job = SwfJob._make(map(int, words))
     except ValueError:
         job = SwfJob._make(map(_truncated, words))
-    if max(job) > _LARGEST:
-        raise ValueError(f"{max(job)} is too large")
+    if max(job) > _LARGEST or min(job) < -_LARGEST:
+        raise ValueError(f"{max(job, key=abs)} is too large")
     return job
+
+
+def is_header(line: str) -> bool:
+    return line.startswith((";", '";'))
 
 
 def parse_header(line: str) -> tuple[str, str]:
     """The label, in lower case, and the value of a comment such as `; MaxJobs: 12`."""
-    label, _, value = line.strip().lstrip(";").partition(":")
+    label, _, value = line.strip('\t ",;').partition(":")
     return label.strip().lower(), value.strip()
+
+
+def _fields(line: str) -> list[str]:
+    """Blanks part them, unless a spreadsheet has saved the trace."""
+    if "," in line or ";" in line or '"' in line:
+        for separator in ";", "\t", " ", ",":
+            words = line.replace('"', "").split(separator if separator != " " else None)
+            if len(words) >= _FIELDS and not (separator == " " and words[0].endswith(",")):
+                return words
+    return line.split()
 
 
 def _truncated(word: str) -> int:
     try:
-        if math.isfinite(number := float(word)):
+        if math.isfinite(number := float(re.sub(r",(?!\d{3}$)", ".", word))):
             return int(number)
     except ValueError:
         pass
@@ -82,10 +103,12 @@ def _truncated(word: str) -> int:
 class SwfReader(Reader):
     title = "Standard Workload Format"
     description = "the Standard Workload Format"
+    record_mark = re.compile(r"(?:-?\d+[\s,;]+){4}")
 
     def __init__(self, path: Path, origin: Origin) -> None:
         super().__init__(path, origin)
         self._first_instant = 0
+        self._is_noted = False
         self._names: dict[tuple[str, int], str] = {}
 
     @staticmethod
@@ -93,13 +116,19 @@ class SwfReader(Reader):
         return bool(_TELLING_LINE.match(line))
 
     def read(self, line: str) -> Sequence[JobRecord]:
-        if line.startswith(";"):
+        if is_header(line):
             self._read_header(*parse_header(line))
             return ()
         job = parse_job(line)
         if job.submit < 0:
             raise ValueError("there is no submit time")
-        return () if job.status in _PARTIAL_RUNS else checked(self._record(job))
+        if job.status in _PARTIAL_RUNS:
+            self.origin.passed_over["parts of checkpointed jobs"] += 1
+            return ()
+        if not self._first_instant and not self._is_noted:
+            self._is_noted = True
+            self.origin.note(f"warning: {self.path} has no UnixStartTime, so times count from 1970")
+        return checked(self._record(job))
 
     def _cluster(self, own_name: str | None) -> str:
         return self.origin.cluster_of_trace(self.path)

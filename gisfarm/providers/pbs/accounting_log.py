@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
 from typing import Callable
 
-from gisfarm.history.formats.reader import Reader, bad_value, checked, count, instant
+from gisfarm.history.formats.reader import Origin, Reader, checked
+from gisfarm.history.formats.values import bad_value, count, instant, instants_of, written_time
 from gisfarm.history.record import JobRecord
 from gisfarm.providers.pbs import values
 
-_RECORD = re.compile(r"\d[\d/.-]+[ T]+[\d:.]+ *; *([A-Za-z]) *;([^;]*);(.*)")
+_RECORD = re.compile(r"(\d[\d/.-]+[ T]+[\d:.]+) *; *([A-Za-z]) *;([^;]*);(.*)")
 _ATTRIBUTE = re.compile(r"""(?:^|(?<=\s))([\w.-]+)=(?:"([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S*))""")
 # These come before the job's name, and all else after it: see `_attributes`.
 _BEFORE_NAME = ("user", "group", "project", "jobname")
@@ -20,6 +23,13 @@ class PbsLogReader(Reader):
     title = "PBS accounting log"
     description = "a PBS accounting log"
     lrms_type = "pbs"
+    record_mark = re.compile(r"\w=\S* +[\w.]+=")
+
+    def __init__(self, path: Path, origin: Origin) -> None:
+        super().__init__(path, origin)
+        # The time and the attributes of each job's Q record, or None once the job has started.
+        self._unended: dict[str, tuple[str, str] | None] = origin.carried.setdefault("pbs", {})
+        self._strays: set[str] = set()
 
     @staticmethod
     def recognises(line: str) -> bool:
@@ -28,14 +38,60 @@ class PbsLogReader(Reader):
     def read(self, line: str) -> Sequence[JobRecord]:
         if not (match := _RECORD.match(line)):
             raise ValueError("expected 'date time;type;job id;attributes'")
-        kind, local_id = match[1], match[2].strip()
-        # Lower-case `e` is a record of another kind. `[]` is an array's parent.
-        if kind != "E" or "[]" in local_id:
+        stamp, kind, local_id, text = match[1], match[2], match[3].strip(), match[4]
+        if kind == "Q":
+            # A server that restarts logs its running jobs as queued again.
+            if self._unended.get(local_id, ()) is not None:
+                self._unended[local_id] = stamp, text
+        elif kind == "S":
+            self._unended[local_id] = None
+        elif kind in "DA":
+            return self._deleted(stamp, local_id)
+        # Lower-case `e` is a record of another kind.
+        elif kind == "E":
+            self._unended.pop(local_id, None)
+            self._strays.discard(local_id)
+            # `[]` is an array's parent.
+            return () if "[]" in local_id else checked(self._job(local_id, _attributes(text)))
+        return ()
+
+    def finish(self) -> Sequence[JobRecord]:
+        if self._strays:
+            what = "deletions of whole arrays, or of jobs whose submission is not in the logs"
+            self.origin.passed_over[what] += len(self._strays)
+        return ()
+
+    def _deleted(self, stamp: str, local_id: str) -> Sequence[JobRecord]:
+        """A job that is deleted or aborted before it starts gets no E record."""
+        if local_id not in self._unended or "[]" in local_id:
+            self._strays.add(local_id)
             return ()
+        if not (queued := self._unended[local_id]):
+            return ()
+        del self._unended[local_id]
+        attributes, deleted = _attributes(queued[1]), _local_time(stamp)
+        # The Q record of PBS Pro has its time in both forms, which shows the log's zone.
+        zone = self.origin.zone("pbs")
+        if not zone and (qtime := instant("qtime", attributes.get("qtime"))):
+            ahead = _local_time(queued[0]).replace(tzinfo=timezone.utc).timestamp() - qtime
+            quarters = round(ahead / 900)
+            if abs(ahead - quarters * 900) < 60 and abs(quarters) <= 56:
+                zone = timezone(timedelta(minutes=15 * quarters))
+        if not zone:
+            self.origin.note_local_zone("deletions in a PBS log")
+        job = self._job(local_id, {**attributes, "end": str(instants_of(deleted, zone)[-1])})
+        return checked(job._replace(outcome="cancelled"))
+
+    def _job(self, local_id: str, attributes: dict[str, str]) -> JobRecord:
         if not local_id:
             raise ValueError("there is no job id")
         server = local_id.partition(".")[2].partition(".")[0]
-        return checked(_record(self.cluster(server), local_id, _attributes(match[3])))
+        return _record(self.cluster(server), local_id, attributes)
+
+
+def _local_time(stamp: str) -> datetime:
+    """PBS puts the month first."""
+    return written_time("the line's time", re.sub(r"^(\d\d?/\d\d?)/(\d{4})", r"\2/\1", stamp))
 
 
 def _attributes(text: str) -> dict[str, str]:
