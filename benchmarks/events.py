@@ -15,7 +15,7 @@ from pathlib import Path
 from gisfarm.config import Settings
 from gisfarm.config.events import EventSettings
 from gisfarm.errors import GisfarmError
-from gisfarm.events.emitting import emit_events
+from gisfarm.events.sender import emit_events
 from gisfarm.model.changes import JobChanges
 from gisfarm.model.lifecycle import lifecycle_of
 from tests.events.helpers import as_lines, lifecycle

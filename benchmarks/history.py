@@ -27,7 +27,7 @@ from pathlib import Path
 from gisfarm.config.settings import Settings
 from gisfarm.history import queries
 from gisfarm.history.queries import Selection
-from gisfarm.history.recording import record_ended_jobs
+from gisfarm.history.recorder import record_ended_jobs
 from gisfarm.history.store import open_history
 from gisfarm.model import FinishedJob
 from gisfarm.model.changes import JobChanges

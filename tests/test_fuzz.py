@@ -18,7 +18,7 @@ from gisfarm.cycle.batch_systems import choose_batch_systems
 from gisfarm.cycle.overrides import apply_overrides
 from gisfarm.demo import RECORDING
 from gisfarm.errors import CollectionError
-from gisfarm.history.recording import record_ended_jobs
+from gisfarm.history.recorder import record_ended_jobs
 from gisfarm.ldif import parse_dn, parse_entries
 from gisfarm.model.changes import JobChanges
 from gisfarm.schemas.trees import format_trees

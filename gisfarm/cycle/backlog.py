@@ -103,7 +103,7 @@ class Backlog:
     def record(self, snapshot: Snapshot, lifecycle: Lifecycle) -> list[GisfarmError]:
         """Return what failed. Raises StateError if the jobs are neither recorded nor kept."""
         # SQLite and the history load while the directory is written; only `publish` needs them.
-        from gisfarm.history.recording import record_ended_jobs
+        from gisfarm.history.recorder import record_ended_jobs
 
         failures: list[GisfarmError] = []
         waiting = sorted(self._folder.glob("[0-9]*.json"))

@@ -129,7 +129,7 @@ class Observation:
     def emit_events(self) -> None:
         """A broker that is down is reported, but does not fail the run."""
         if self._settings.events.broker and not self.system.replay:
-            from gisfarm.events.emitting import emit_events
+            from gisfarm.events.sender import emit_events
 
             try:
                 emit_events(self._settings, self.snapshot, self.lifecycle)

@@ -11,9 +11,8 @@ from typing import Literal, NamedTuple
 
 from gisfarm.config.settings import Settings
 from gisfarm.database import Format, transaction
-from gisfarm.events.composing import count_events
+from gisfarm.history.database import load_json
 from gisfarm.history.record import JobRecord
-from gisfarm.history.rows import load_json
 
 # Starts and ends, each of which is an event for every host.
 MAX_ENTRIES = 200_000
@@ -124,6 +123,11 @@ class Outbox:
 
     def count_unsent(self) -> int:
         return int(self._execute("SELECT total(events - sent) FROM entries").fetchone()[0])
+
+
+def count_events(job: JobRecord) -> int:
+    """A record with an end time stands for the job's end, and one without for its start."""
+    return len(job.hosts) + (job.end_time is None)
 
 
 def _encode(job: JobRecord) -> str:

@@ -13,10 +13,10 @@ from typing import NamedTuple, Optional
 
 from gisfarm.config.settings import Settings
 from gisfarm.database import Format
-from gisfarm.events.parsing import Facts
+from gisfarm.events.payloads import Facts
 from gisfarm.events.runs import Run, split_into_runs
 from gisfarm.events.wire import BEGIN, END, RUNJOB
-from gisfarm.history.rows import load_json
+from gisfarm.history.database import load_json
 
 # How long a job may overrun its limit: prologues and epilogues take time.
 GRACE_SECONDS = 3600

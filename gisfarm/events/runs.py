@@ -9,7 +9,7 @@ from itertools import product
 from operator import attrgetter
 from typing import TypeVar
 
-from gisfarm.events.parsing import Facts
+from gisfarm.events.payloads import Facts
 from gisfarm.events.wire import BEGIN, END, RUNJOB
 from gisfarm.history.record import JobRecord
 

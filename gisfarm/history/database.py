@@ -1,6 +1,14 @@
-"""The format of the history's SQLite file."""
+"""The history's SQLite file: its format, and records as rows of the table `jobs`."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
 
 from gisfarm.database import Format
+from gisfarm.history.record import JobRecord
 
 _MIGRATIONS = (
     (
@@ -37,3 +45,79 @@ FORMAT = Format(
     _MIGRATIONS,
     "then restore a backup, or save what is left with the sqlite3 program's .recover command",
 )
+
+
+RECORD_COLUMNS = ", ".join(f'"{field}"' for field in JobRecord._fields)
+_ROW_COLUMNS = ("id", "latest_time", "core_seconds", "job_type", "statements", *JobRecord._fields)
+
+_HOSTS = JobRecord._fields.index("hosts")
+_THREADS = JobRecord._fields.index("hardware_threads")
+_LARGEST_INTEGER = 2**63 - 1
+
+
+def to_row(row_id: int | None, job: JobRecord, statements: Sequence[JobRecord]) -> list[Any]:
+    """The values for `insert`."""
+    stated = json.dumps([_columns(one) for one in statements]) if len(statements) > 1 else None
+    core_seconds = job.core_seconds
+    return [
+        row_id,
+        job.latest_time,
+        core_seconds and float(core_seconds),
+        job.job_type,
+        stated,
+        *_columns(job),
+    ]
+
+
+def insert(connection: sqlite3.Connection, rows: Sequence[Sequence[Any]]) -> None:
+    """Columns that are empty in every row are left out, since sqlite3 is slow to bind None."""
+    filled = {
+        f'"{name}"': column
+        for name, column in zip(_ROW_COLUMNS, zip(*rows))
+        if column.count(None) < len(rows)
+    }
+    if filled:
+        statement = (
+            f"INSERT INTO jobs ({', '.join(filled)}) VALUES ({', '.join('?' * len(filled))})"
+        )
+        connection.executemany(statement, zip(*filled.values()))
+
+
+def from_columns(columns: Sequence[Any]) -> JobRecord:
+    """A record from the values of RECORD_COLUMNS."""
+    values = list(columns)
+    hosts, threads = values[_HOSTS], values[_THREADS]
+    values[_HOSTS] = tuple(hosts.split("\n")) if hosts else ()
+    values[_THREADS] = (
+        tuple((host, tuple(numbers)) for host, numbers in load_json(threads)) if threads else ()
+    )
+    return JobRecord(*values)
+
+
+def statements_of(stated: str | None, columns: Sequence[Any]) -> list[JobRecord]:
+    return [from_columns(one) for one in (load_json(stated) if stated else [columns])]
+
+
+def load_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise sqlite3.DatabaseError("a stored value is not JSON") from None
+
+
+def storable(record: JobRecord) -> JobRecord:
+    """The record without what SQLite refuses: half characters, and numbers beyond 64 bits."""
+    return from_columns([_storable_value(value) for value in _columns(record)])
+
+
+def _storable_value(value: object) -> object:
+    if isinstance(value, str):
+        return value.encode("utf-8", "replace").decode()
+    return None if isinstance(value, int) and abs(value) > _LARGEST_INTEGER else value
+
+
+def _columns(record: JobRecord) -> list[Any]:
+    values: list[Any] = list(record)
+    values[_HOSTS] = "\n".join(record.hosts) or None
+    values[_THREADS] = json.dumps(record.hardware_threads) if record.hardware_threads else None
+    return values

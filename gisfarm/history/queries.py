@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Optional
 
+from gisfarm.history.database import RECORD_COLUMNS, from_columns, load_json
 from gisfarm.history.record import JobRecord
-from gisfarm.history.rows import RECORD_COLUMNS, from_columns, load_json
 from gisfarm.history.store import DEMO, History
 from gisfarm.model import Node
 

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 from gisfarm.config.settings import Settings
 from gisfarm.database import transaction
-from gisfarm.history import rows
-from gisfarm.history.database import FORMAT
-from gisfarm.history.merging import group_by_run, merge
+from gisfarm.history import database
 from gisfarm.history.record import JobRecord
+from gisfarm.history.statements import group_by_run, merge
 from gisfarm.model import Job, Node
 
 _WRITER_CACHE_KB = 32_000
@@ -43,7 +42,7 @@ def open_history(settings: Settings, *, create: bool = False) -> Iterator[Histor
     Writers pass `create`. For others, a history that does not exist yet reads as empty.
     """
     path = history_path(settings)
-    with FORMAT.open(path, create=create) as connection:
+    with database.FORMAT.open(path, create=create) as connection:
         if create:
             # Room for the pages of one transaction, so that none is written twice.
             connection.execute(f"PRAGMA cache_size = -{_WRITER_CACHE_KB}")
@@ -61,11 +60,11 @@ class History:
         """Merge records in. `imported` moves `queries.import_mark` if anything changes."""
         if not records:
             return Added(0, 0)
-        with FORMAT.errors(self.path):
+        with database.FORMAT.errors(self.path):
             try:
                 return self._add(records, imported)
             except (UnicodeEncodeError, OverflowError):
-                return self._add([rows.storable(record) for record in records], imported)
+                return self._add([database.storable(record) for record in records], imported)
 
     def drop_before(self, instant: int) -> None:
         """Forget the jobs that ended before `instant`, without locking others out for long."""
@@ -100,7 +99,7 @@ class History:
         """Remember a published cluster. Nodes that have left stay, since old jobs name them."""
         query = "SELECT lrms_type, nodes FROM clusters WHERE name = ?"
         known_type, text = self.connection.execute(query, (name,)).fetchone() or (None, "{}")
-        known = rows.load_json(text)
+        known = database.load_json(text)
         news = {
             node.name: shape
             for node in nodes
@@ -126,13 +125,13 @@ class History:
             written: list[list[Any]] = []
             for key, news in by_id.items():
                 if len(news) == 1 and key not in stored:
-                    written.append(rows.to_row(None, news[0], news))
+                    written.append(database.to_row(None, news[0], news))
                 else:
                     _revise(stored.get(key, {}), news, replaced, written)
             # Revised rows go first, or a new row could take the id of one of them.
             written.sort(key=lambda row: row[0] is None)
             self.connection.executemany("DELETE FROM jobs WHERE id = ?", zip(replaced))
-            rows.insert(self.connection, written)
+            database.insert(self.connection, written)
             if imported and written:
                 self.connection.execute(
                     "UPDATE counters SET value = value + 1 WHERE name = 'imports'"
@@ -146,11 +145,11 @@ class History:
         for start in range(0, len(local_ids), _IDS_PER_QUERY):
             some = local_ids[start : start + _IDS_PER_QUERY]
             for row_id, stated, *columns in self.connection.execute(
-                f"SELECT id, statements, {rows.RECORD_COLUMNS} FROM jobs"
+                f"SELECT id, statements, {database.RECORD_COLUMNS} FROM jobs"
                 f" WHERE local_id IN ({', '.join('?' * len(some))})",
                 some,
             ):
-                stored[columns[0], columns[1]][row_id] = rows.statements_of(stated, columns)
+                stored[columns[0], columns[1]][row_id] = database.statements_of(stated, columns)
         return stored
 
 
@@ -174,5 +173,5 @@ def _revise(
             if stored[row_id] == statements:
                 unchanged.add(row_id)
                 continue
-        written.append(rows.to_row(row_id, merge(statements), statements))
+        written.append(database.to_row(row_id, merge(statements), statements))
     replaced.extend(stored.keys() - unchanged)

@@ -4,7 +4,7 @@ import pytest
 
 from gisfarm.config import load_settings
 from gisfarm.config.jobmanagers import JobManagerSettings
-from gisfarm.history.recording import record_ended_jobs
+from gisfarm.history.recorder import record_ended_jobs
 from gisfarm.model.changes import JobChanges
 from gisfarm.model.lifecycle import lifecycle_of
 from gisfarm.providers.registry import load_provider

@@ -9,7 +9,7 @@ from gisfarm.errors import StateError
 from gisfarm.history.checkup import check_history
 from gisfarm.history.queries import all_jobs, published_clusters
 from gisfarm.history.record import JobRecord
-from gisfarm.history.recording import record_ended_jobs
+from gisfarm.history.recorder import record_ended_jobs
 from gisfarm.history.store import History, history_path, open_history
 from gisfarm.model import FinishedJob, GridIdentity, Problem
 from gisfarm.model.changes import JobChanges

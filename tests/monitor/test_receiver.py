@@ -15,8 +15,8 @@ from gisfarm.monitor.admission import Admission, Counters, RateLimit
 from gisfarm.monitor.database import store_path, writing
 from gisfarm.monitor.queries import open_reports
 from gisfarm.monitor.receiver import Receiver
-from gisfarm.monitor.reporting import Reporter
-from gisfarm.monitor.storing import Store
+from gisfarm.monitor.reporter import Reporter
+from gisfarm.monitor.store import Store
 from tests.monitor.test_apmon import WIRE, damaged, datagrams
 from tests.support.command import wait_for
 from tests.support.reports import datagram, details_of, values_of, wait_for_state

@@ -8,7 +8,7 @@ from gisfarm.config.providers import own_job
 from gisfarm.errors import UsageError
 from gisfarm.monitor import apmon
 from gisfarm.monitor.channel import MAX_READ_BYTES, Channel
-from gisfarm.monitor.reporting import Reporter
+from gisfarm.monitor.reporter import Reporter
 from tests.support.command import GISFARM, gisfarm
 from tests.support.reports import details_of, values_of, wait_for_state
 

@@ -12,7 +12,7 @@ from gisfarm.monitor.database import store_path, writing
 from gisfarm.monitor.keys import STATISTICS
 from gisfarm.monitor.queries import open_reports
 from gisfarm.monitor.receiver import Receiver
-from gisfarm.monitor.storing import Store
+from gisfarm.monitor.store import Store
 from tests.support.command import wait_for
 
 

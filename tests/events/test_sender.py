@@ -8,11 +8,11 @@ import pytest
 from gisfarm import JobManager
 from gisfarm.config import load_settings
 from gisfarm.errors import GisfarmError
-from gisfarm.events import outbox, sending
+from gisfarm.events import outbox, sender
 from gisfarm.events.checkup import check_events
-from gisfarm.events.emitting import emit_events
+from gisfarm.events.sender import emit_events
 from gisfarm.history.record import JobRecord
-from gisfarm.history.recording import record_ended_jobs
+from gisfarm.history.recorder import record_ended_jobs
 from gisfarm.model import FinishedJob
 from gisfarm.model.changes import compare_jobs
 from gisfarm.model.lifecycle import lifecycle_of
@@ -72,7 +72,7 @@ class Site:
 
 @pytest.fixture
 def site(broker, configure, monkeypatch):
-    monkeypatch.setattr(sending, "SENDING_SECONDS", 60)
+    monkeypatch.setattr(sender, "SENDING_SECONDS", 60)
     return Site(broker, configure)
 
 
@@ -154,7 +154,7 @@ def test_a_broker_that_hangs_is_given_up(site, monkeypatch):
     site.broker.process.send_signal(signal.SIGSTOP)
     try:
         with monkeypatch.context() as patch, pytest.raises(GisfarmError, match="no answer in time"):
-            patch.setattr(sending, "SENDING_SECONDS", 0.3)
+            patch.setattr(sender, "SENDING_SECONDS", 0.3)
             site.publish(running("1"))
     finally:
         site.broker.process.send_signal(signal.SIGCONT)
@@ -170,14 +170,14 @@ def test_a_backlog_goes_on_where_the_time_ran_out(site, monkeypatch):
             self.now += 0.02
             return self.now
 
-    monkeypatch.setattr(sending, "time", Clock())
-    monkeypatch.setattr(sending, "_PARTING_SECONDS", 600)
+    monkeypatch.setattr(sender, "time", Clock())
+    monkeypatch.setattr(sender, "_PARTING_SECONDS", 600)
     hosts = tuple(f"n{number}" for number in range(300))
     jobs = [running(str(number), hosts=hosts) for number in range(6)]
     site.publish()
     with pytest.raises(GisfarmError, match="not everything was sent"):
         site.publish(*jobs)
-    monkeypatch.setattr(sending, "SENDING_SECONDS", 6000)
+    monkeypatch.setattr(sender, "SENDING_SECONDS", 6000)
     site.publish(*jobs)
     assert [(one["job_id"], one.get("node_id")) for one in site.payloads()] == [
         (job.local_id, host) for job in jobs for host in (None, *hosts)
@@ -192,7 +192,7 @@ def test_events_over_the_brokers_limit_hold_up_no_others(site, monkeypatch):
 
     usual = (site.broker.folder / "conf").read_text()
     restart("\nmax_packet_size 3000\n")
-    monkeypatch.setattr(sending.time, "time", lambda: site.now)
+    monkeypatch.setattr(sender.time, "time", lambda: site.now)
     wide = [running(f"w{n}", hosts=tuple(f"node{h}" for h in range(n))) for n in (300, 200)]
     site.publish()
     with pytest.raises(GisfarmError, match=r"bytes, which holds up job w300, w200; .* run: 502$"):

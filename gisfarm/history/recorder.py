@@ -1,4 +1,4 @@
-"""The step of a publishing run that records the jobs that have ended."""
+"""What a publishing run does to the history: it adds the runs that are over, and drops old ones."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from gisfarm.config.settings import Settings
+from gisfarm.database import transaction
 from gisfarm.history.queries import published_clusters
 from gisfarm.history.record import JobRecord, Source
-from gisfarm.history.retention import apply_retention
 from gisfarm.history.store import DEMO, History, open_history
 from gisfarm.model import FinishedJob, GridIdentity, Snapshot
 from gisfarm.model.lifecycle import Lifecycle
@@ -23,6 +23,8 @@ _END_FIELDS = (
 )
 _END_COLUMNS = ", ".join(("local_id", "submit_time", *_END_FIELDS))
 _end_of = attrgetter(*_END_FIELDS)
+
+_DAY = 86400
 
 
 def record_ended_jobs(settings: Settings, snapshot: Snapshot, lifecycle: Lifecycle) -> None:
@@ -98,3 +100,29 @@ def record_of(cluster: str, source: Source, finished: FinishedJob) -> JobRecord:
         grid_user=grid.subject,
         vo=grid.vo,
     )
+
+
+def apply_retention(history: History, retention: int | None, now: int) -> None:
+    """Called on every run, so that the clock has a past by the time a retention is set."""
+    believed = _believed_time(history, now, min(_DAY, retention // 20) if retention else _DAY)
+    if retention:
+        history.drop_before(believed - retention)
+
+
+def _believed_time(history: History, now: int, probation: int) -> int:
+    """`now`, unless the clock has leapt forward and has not run for `probation` seconds since.
+
+    Two readings are kept, at least that far apart, and only the earlier one is believed.
+    """
+    counters = dict(history.connection.execute("SELECT name, value FROM counters"))
+    stored = counters.get("earlier_clock", now), counters.get("later_clock", 0)
+    earlier, later = min(stored[0], now), min(stored[1], now)
+    if now - later > probation:
+        earlier, later = later or earlier, now
+    if (earlier, later) != stored:
+        with transaction(history.connection):
+            history.connection.execute(
+                "REPLACE INTO counters VALUES ('earlier_clock', ?), ('later_clock', ?)",
+                (earlier, later),
+            )
+    return int(min(now, earlier + 2 * probation))
