@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Collection, Sequence
 
@@ -80,6 +82,19 @@ def build_parser(loaded: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
             module.add_arguments(command)
             command.set_defaults(run=module.run, listed=name)
     return parser
+
+
+def prepare_process() -> None:
+    # A run is short, and the collector would scan its 100,000 jobs again and again.
+    gc.disable()
+    # The interpreter collects all the same as it ends, but not what is frozen.
+    atexit.register(gc.freeze)
+    # A thread that feeds or reads a command must not wait 5 ms for each turn.
+    sys.setswitchinterval(0.0005)
+    # Unwind, so that batch commands, which have sessions of their own, are not left running.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
 
 
 def warn(message: str) -> None:

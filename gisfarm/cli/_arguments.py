@@ -1,4 +1,4 @@
-"""Kinds of argument that argparse lacks."""
+"""Arguments that several commands share, and kinds of argument that argparse lacks."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 _Value = TypeVar("_Value")
+NO_DESTINATION = "no destination: give --to, $GISFARM_MONITOR_TO or the setting monitor.to"
 
 
 def checked(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
@@ -61,3 +62,13 @@ def add_list(parser: argparse.ArgumentParser, name: str, **options: Any) -> None
         return parsed, flags
 
     parser.parse_known_args = parse_all  # type: ignore[method-assign,assignment]
+
+
+def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--to",
+        metavar="HOST:PORT",
+        help="the receiver; by default $GISFARM_MONITOR_TO, then the setting monitor.to",
+    )
+    parser.add_argument("--task", metavar="ID", help="the task; by default $GISFARM_TASK_ID")
+    parser.add_argument("--job", metavar="ID", help="the job; by default $GISFARM_JOB_ID")

@@ -3,14 +3,15 @@ from __future__ import annotations
 import argparse
 import sys
 
-from gisfarm.cli import _sources
+from gisfarm.cli import prepare_process
+from gisfarm.cli.publish import add_source_arguments, chosen_schemas, report_outcome
 from gisfarm.config import load_settings
 from gisfarm.cycle import run as cycle
 from gisfarm.cycle.request import Request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _sources.add_source_arguments(parser)
+    add_source_arguments(parser)
     parser.add_argument(
         "--bdii",
         action="store_true",
@@ -19,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    _sources.prepare_process()
+    prepare_process()
     settings = load_settings(args.config)
-    schemas = _sources.chosen_schemas(args, settings)
+    schemas = chosen_schemas(args, settings)
     if args.bdii and not args.schema:
         schemas = [schema for schema in schemas if schema != "farm"] or ["glue2", "glue1"]
     request = Request(
@@ -31,4 +32,4 @@ def run(args: argparse.Namespace) -> int:
         schemas,
         output=sys.stdout.write,
     )
-    return _sources.report(cycle.run(settings, request))
+    return report_outcome(cycle.run(settings, request))

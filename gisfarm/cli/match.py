@@ -9,9 +9,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gisfarm.cli import warn
+from gisfarm.cli import prepare_process, warn
 from gisfarm.cli._arguments import checked
-from gisfarm.cli._sources import prepare_process
 from gisfarm.config import load_settings
 from gisfarm.config.values import parse_count, parse_duration, parse_megabytes
 from gisfarm.errors import EXIT_OK, GisfarmError

@@ -7,8 +7,7 @@ import os
 import shlex
 import sys
 
-from gisfarm.cli._arguments import add_list
-from gisfarm.cli._reporting import NO_DESTINATION, add_job_arguments
+from gisfarm.cli._arguments import NO_DESTINATION, add_job_arguments, add_list
 from gisfarm.errors import EXIT_OK, GisfarmError, UsageError
 
 

@@ -6,7 +6,7 @@ import argparse
 import os
 from typing import TYPE_CHECKING
 
-from gisfarm.cli._reporting import NO_DESTINATION, add_job_arguments
+from gisfarm.cli._arguments import NO_DESTINATION, add_job_arguments
 from gisfarm.errors import GisfarmError, UsageError
 
 if TYPE_CHECKING:
