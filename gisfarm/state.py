@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import time
@@ -146,8 +147,6 @@ def _parse_header(line: bytes) -> Header:
 
 def _is_sound(header: Header, body: bytes) -> bool:
     if "sha256" in header:
-        import hashlib
-
         return bool(header["sha256"] == hashlib.sha256(body).hexdigest())
     signed = dict(header)
     # Format 1 of the waits' memory has the other name.

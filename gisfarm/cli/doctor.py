@@ -5,12 +5,32 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 
 from gisfarm.config import Settings, load_settings
+from gisfarm.cycle.checkup import check_batch_systems, check_state, check_templates
 from gisfarm.errors import Finding, GisfarmError
+from gisfarm.events.checkup import check_events
+from gisfarm.grid.checkup import check_grid
+from gisfarm.history.checkup import check_history
+from gisfarm.monitor.checkup import check_monitor
+from gisfarm.schemas.glue_checkup import check_glue
+from gisfarm.slapd.checkup import check_directory
+from gisfarm.waits.checkup import check_waits
 
 _NAGIOS_CODES = {"ok": 0, "warning": 1, "critical": 2}
 _COLOURS = {"ok": 32, "warning": 33, "critical": 31}
 
 Check = Callable[[Settings], Iterable[Finding]]
+_CHECKS: list[Check] = [
+    check_state,
+    check_templates,
+    check_batch_systems,
+    check_grid,
+    check_glue,
+    check_directory,
+    check_history,
+    check_waits,
+    check_events,
+    check_monitor,
+]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +63,7 @@ def _findings(config_file: str | None) -> Iterator[Finding]:
         return
     source = settings.source
     yield Finding("ok", f"{source} is valid" if source else "no configuration: using the defaults")
-    for check in _checks():
+    for check in _CHECKS:
         try:
             yield from check(settings)
         except GisfarmError as error:
@@ -51,27 +71,3 @@ def _findings(config_file: str | None) -> Iterator[Finding]:
         except Exception as error:
             # A traceback would exit with 1, which Nagios takes for a mere warning.
             yield Finding("critical", f"{check.__name__} failed: {error!r}", "report the fault")
-
-
-def _checks() -> list[Check]:
-    from gisfarm.cycle.checkup import check_batch_systems, check_state, check_templates
-    from gisfarm.events.checkup import check_events
-    from gisfarm.grid.checkup import check_grid
-    from gisfarm.history.checkup import check_history
-    from gisfarm.monitor.checkup import check_monitor
-    from gisfarm.schemas.glue_checkup import check_glue
-    from gisfarm.slapd.checkup import check_directory
-    from gisfarm.waits.checkup import check_waits
-
-    return [
-        check_state,
-        check_templates,
-        check_batch_systems,
-        check_grid,
-        check_glue,
-        check_directory,
-        check_history,
-        check_waits,
-        check_events,
-        check_monitor,
-    ]

@@ -10,8 +10,11 @@ from typing import Any
 
 from gisfarm.config import Settings
 from gisfarm.config.loading import user_file
+from gisfarm.config.reference import commented_yaml
 from gisfarm.config.values import parse_name
+from gisfarm.cycle.batch_systems import choose_batch_systems
 from gisfarm.errors import EXIT_OK, CollectionError, GisfarmError
+from gisfarm.providers.registry import load_provider
 
 _CRON_PATH = ("/usr/bin", "/bin")
 
@@ -32,8 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gisfarm.config.reference import commented_yaml
-
     name = args.file or args.config or os.environ.get("GISFARM_CONFIG") or user_file()
     file = None if name == "-" else Path(name)
     if file and not args.force and file.is_file() and file.stat().st_size:
@@ -52,9 +53,6 @@ def run(args: argparse.Namespace) -> int:
 
 def _jobmanager(name: str | None) -> dict[str, Any]:
     """The batch system's settings, with what this shell has and cron would lack."""
-    from gisfarm.cycle.batch_systems import choose_batch_systems
-    from gisfarm.providers.registry import load_provider
-
     try:
         name = choose_batch_systems(Settings(), name)[0].provider
     except CollectionError:

@@ -6,16 +6,14 @@ import argparse
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gisfarm.cli._progress import progress
 from gisfarm.config import load_settings
 from gisfarm.errors import EXIT_OK, InputError
 from gisfarm.tables import print_table
-
-if TYPE_CHECKING:
-    from gisfarm.waits.replay import PastJob
-    from gisfarm.waits.scoring import Forecast, Score
+from gisfarm.waits.replay import PastJob
+from gisfarm.waits.scoring import ESTIMATOR, WARM_UP_STARTS, Forecast, Score, forecasts, score
+from gisfarm.waits.traces import queues_of_history, queues_of_trace
 
 _COLUMNS = {
     "hit": ("Hit", ".1%"),
@@ -40,9 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gisfarm.waits.scoring import ESTIMATOR, WARM_UP_STARTS, score
-    from gisfarm.waits.traces import queues_of_history, queues_of_trace
-
     if args.trace:
         queues = queues_of_trace(args.trace)
     else:
@@ -65,8 +60,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _forecasts(queues: list[list[PastJob]]) -> Iterator[Forecast]:
-    from gisfarm.waits.scoring import forecasts
-
     done, total = 0, sum(map(len, queues))
     with progress() as report:
         for jobs in queues:

@@ -23,6 +23,7 @@ def load_settings(path: str | os.PathLike[str] | None = None) -> Settings:
     file = _find(path or os.environ.get("GISFARM_CONFIG"))
     if file is None:
         return Settings()
+    # With no file, a run is spared the import of PyYAML.
     from gisfarm.config.yaml_reader import read_section
 
     settings = read_section(Settings, read_text(file, MAX_FILE_BYTES, ConfigError), file)

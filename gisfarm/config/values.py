@@ -12,6 +12,8 @@ import math
 import re
 from typing import Annotated, Any, Callable, NamedTuple
 
+from gisfarm.model.windows import time_zone
+
 REQUIRED: Any = dataclasses.MISSING
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
@@ -112,8 +114,6 @@ def parse_name(text: str) -> str:
 
 
 def parse_zone(text: str) -> str:
-    from gisfarm.model.windows import time_zone
-
     time_zone(text)
     return text
 

@@ -17,6 +17,7 @@ from gisfarm.providers.base import Provider
 from gisfarm.providers.registry import installed_batch_systems, load_provider
 from gisfarm.runner import Runner
 from gisfarm.runner.live import LiveRunner
+from gisfarm.runner.replay import ReplayRunner
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,6 @@ class BatchSystem:
 
     def new_runner(self) -> Runner:
         if self.replay:
-            from gisfarm.runner.replay import ReplayRunner
-
             return ReplayRunner(self.replay)
         return LiveRunner(self.settings, load_provider(self.provider).removed_variables)
 
@@ -88,8 +87,6 @@ def choose_batch_systems(
 
 
 def _recorded_provider(folder: Path) -> str:
-    from gisfarm.runner.replay import ReplayRunner
-
     runner = ReplayRunner(folder)
     if provider := runner.provider or next(installed_batch_systems(runner), None):
         return provider

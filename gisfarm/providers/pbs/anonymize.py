@@ -12,6 +12,7 @@ from gisfarm.providers.pbs.client import QUEUES, SERVER, VERSION
 from gisfarm.providers.pbs.completeness import ROLL, format_roll, read_roll
 from gisfarm.providers.pbs.jobs import NO_PROJECT, scheduler_reason
 from gisfarm.providers.pbs.output import (
+    PBS_HOME,
     Attributes,
     items_of,
     read_job_records,
@@ -19,7 +20,6 @@ from gisfarm.providers.pbs.output import (
     read_queues,
     read_server,
 )
-from gisfarm.providers.pbs.provider import PBS_HOME
 from gisfarm.providers.pbs.queues import COMMON_LIMIT, NEEDNODES, is_amount
 from gisfarm.providers.pbs.values import short_host
 from gisfarm.providers.pbs.windows import understood_lines

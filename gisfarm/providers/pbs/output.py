@@ -18,6 +18,8 @@ from gisfarm.runner.base import MAX_TEXT_CHARACTERS
 Attributes = dict[str, str]
 Records = dict[str, Attributes]
 
+# The line of pbs.conf.
+PBS_HOME = re.compile(r"^PBS_HOME=[\"']?(/[^\"'\r\n]*)", re.M)
 # qstat breaks long values with this, even in the middle of a word.
 WRAP = "\n\t"
 CUT_OFF = "printed output that is cut off or in an unknown shape"

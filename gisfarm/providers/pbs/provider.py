@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -15,7 +14,7 @@ from gisfarm.providers.base import Aliases, Provider
 from gisfarm.providers.pbs.client import PbsClient, Survey
 from gisfarm.providers.pbs.completeness import ServerStatus
 from gisfarm.providers.pbs.nodes import pro_nodes, torque_nodes
-from gisfarm.providers.pbs.output import Records, is_true
+from gisfarm.providers.pbs.output import PBS_HOME, Records, is_true
 from gisfarm.providers.pbs.queues import (
     NEEDNODES,
     is_reservation,
@@ -32,7 +31,6 @@ from gisfarm.providers.pbs.windows import SchedulerCalendar
 if TYPE_CHECKING:
     from gisfarm.history.formats.reader import Reader
 
-PBS_HOME = re.compile(r"^PBS_HOME=[\"']?(/[^\"'\r\n]*)", re.M)
 _SHOW_JOBS = (
     'run qmgr -c "set server query_other_jobs = True", or run gisfarm as a PBS operator or manager'
 )
