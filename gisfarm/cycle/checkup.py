@@ -11,8 +11,8 @@ from gisfarm.cycle.overrides import apply_overrides, unknown_queues
 from gisfarm.errors import Finding, GisfarmError
 from gisfarm.model import Farm, Job, Queue, Snapshot
 from gisfarm.runner import Runner
-from gisfarm.schemas.rendering import Renderer
-from gisfarm.schemas.trees import tree_of
+from gisfarm.schemas.renderer import Renderer
+from gisfarm.schemas.tree import tree_of
 
 
 def check_state(settings: Settings) -> Iterator[Finding]:

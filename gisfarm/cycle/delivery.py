@@ -20,9 +20,8 @@ from gisfarm.directory.target import writing_target
 from gisfarm.errors import ConfigError, DirectoryError, GisfarmError
 from gisfarm.ldif import format_change
 from gisfarm.model import Farm, Problem, Snapshot
-from gisfarm.schemas.rendering import Renderer
-from gisfarm.schemas.tree import Tree
-from gisfarm.schemas.trees import tree_of
+from gisfarm.schemas.renderer import Renderer
+from gisfarm.schemas.tree import Tree, tree_of
 
 
 class _Update(NamedTuple):

@@ -149,7 +149,7 @@ def _new_delivery(settings: Settings, request: Request, writers_lock: list[int])
 
 def _print_trees(settings: Settings, request: Request, snapshots: list[Snapshot]) -> None:
     from gisfarm.schemas.bdii import format_for_bdii
-    from gisfarm.schemas.trees import format_trees
+    from gisfarm.schemas.tree import format_trees
 
     format_all = format_for_bdii if request.goal == "bdii" else format_trees
     for text in format_all(settings, snapshots, request.schemas):

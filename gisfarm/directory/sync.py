@@ -15,7 +15,7 @@ from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Attributes, Change, Entry
 from gisfarm.model import Job
 from gisfarm.model.changes import JobChanges
-from gisfarm.schemas.rendering import generalized_time
+from gisfarm.schemas.renderer import generalized_time
 from gisfarm.schemas.tree import Tree
 
 _ALREADY_EXISTS = 68

@@ -8,10 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Optional
 
-from gisfarm.matching.formulas import Formula
-from gisfarm.matching.references import resolved
-from gisfarm.matching.syntax import Assignment, parse_assignments, split_clauses
-from gisfarm.matching.tokens import JdlError, LineError, tokenize
+from gisfarm.matching.formulas import Formula, resolved
+from gisfarm.matching.jdl import (
+    Assignment,
+    JdlError,
+    LineError,
+    parse_assignments,
+    split_clauses,
+    tokenize,
+)
 from gisfarm.textfiles import read_text
 
 MAX_JDL_BYTES = 256 * 1024

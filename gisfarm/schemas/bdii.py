@@ -16,9 +16,8 @@ from gisfarm.errors import UsageError
 from gisfarm.ldif import Entry, format_entry
 from gisfarm.model import Snapshot
 from gisfarm.schemas.glue.text import plain_ascii, rewritten
-from gisfarm.schemas.rendering import Renderer
-from gisfarm.schemas.tree import Tree
-from gisfarm.schemas.trees import tree_of
+from gisfarm.schemas.renderer import Renderer
+from gisfarm.schemas.tree import Tree, tree_of
 
 
 def format_for_bdii(

@@ -8,7 +8,7 @@ from gisfarm.attributes import FARM_PARTS
 from gisfarm.config import Settings
 from gisfarm.ldif import Entry
 from gisfarm.model import Job, Node, NodeGroup, Queue, Snapshot
-from gisfarm.schemas.rendering import Renderer
+from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import Tree
 
 

@@ -8,11 +8,10 @@ from functools import cache, partial
 
 from gisfarm.config import Settings
 from gisfarm.model import Queue, Snapshot
-from gisfarm.schemas.glue.environments import environments_of
 from gisfarm.schemas.glue.names import Names, distinct_ids, id_part
 from gisfarm.schemas.glue.text import plain_ascii, rewritten
-from gisfarm.schemas.glue.views import views_of
-from gisfarm.schemas.rendering import Renderer
+from gisfarm.schemas.glue.views import environments_of, views_of
+from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import Tree
 
 

@@ -14,10 +14,9 @@ from unicodedata import normalize
 from gisfarm.config import Settings
 from gisfarm.ldif import Entry
 from gisfarm.model import Job, Snapshot
-from gisfarm.schemas.glue.environments import Environment, environments_of
 from gisfarm.schemas.glue.names import Names, distinct_ids, id_part
-from gisfarm.schemas.glue.views import View, views_of
-from gisfarm.schemas.rendering import Renderer
+from gisfarm.schemas.glue.views import Environment, View, environments_of, views_of
+from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import Tree
 
 Render = Callable[..., list[Entry]]

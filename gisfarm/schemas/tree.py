@@ -1,12 +1,18 @@
-"""The entries of one jobmanager in one schema."""
+"""The entries of one jobmanager in one schema, and how a snapshot becomes them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+import importlib
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from gisfarm.ldif import Entry
-from gisfarm.model import Job
+from gisfarm import __version__
+from gisfarm.config import Settings
+from gisfarm.config.settings import SchemaName
+from gisfarm.ldif import Entry, format_entry
+from gisfarm.model import AccessList, Farm, Job, Problem, Snapshot
+from gisfarm.schemas.renderer import Renderer
 
 
 @dataclass(frozen=True)
@@ -28,3 +34,59 @@ class Tree:
 
     def job_entries(self, jobs: Iterable[Job]) -> Iterator[Entry]:
         return map(self.job_entry, jobs) if self.job_entry else iter(())
+
+
+def tree_of(snapshot: Snapshot, schema: SchemaName, settings: Settings, renderer: Renderer) -> Tree:
+    """Without `personal_data`, templates are not given any, so that none can let it slip."""
+    if not settings.personal_data:
+        snapshot = replace(snapshot, farm=_impersonal_farm(snapshot.farm))
+    module = importlib.import_module(f"gisfarm.schemas.{schema}")
+    tree: Tree = module.build_tree(snapshot, settings, renderer)
+    recipe = f"{__version__} {renderer.checksum()} {settings.personal_data} {tree.job_recipe}"
+    tree = replace(tree, job_recipe=f"{zlib.crc32(recipe.encode()):08x}")
+    job_entry = tree.job_entry
+    if job_entry is None or settings.personal_data:
+        return tree
+    return replace(tree, job_entry=lambda job: job_entry(_impersonal(job)))
+
+
+def format_trees(
+    settings: Settings, snapshots: Sequence[Snapshot], schemas: Sequence[SchemaName]
+) -> Iterator[str]:
+    """Every entry once, parents first, so that `ldapadd` loads it into an empty directory."""
+    renderer = Renderer(settings.templates)
+    trees = [
+        (tree_of(snapshot, schema, settings, renderer), snapshot.farm.jobs)
+        for schema in schemas
+        for snapshot in snapshots
+    ]
+    parents = {parent.dn: parent for tree, _ in trees for parent in tree.parents}
+    yield from map(format_entry, parents.values())
+    for tree, jobs in trees:
+        yield from map(format_entry, tree.entries)
+        yield from map(format_entry, tree.job_entries(jobs))
+
+
+def _impersonal_farm(farm: Farm) -> Farm:
+    queues = tuple(
+        replace(
+            queue,
+            # That there is a list is public; who is on it is not.
+            access=() if queue.admits_everyone else (AccessList("user", ()),),
+            authorized_subjects=(),
+            withheld_subjects=queue.subject_count,
+        )
+        for queue in farm.queues
+    )
+    return replace(
+        farm,
+        queues=queues,
+        jobs=tuple(Job(*job[:3], cpus=job.cpus) for job in farm.jobs),
+        finished_jobs=(),
+        account_users=(),
+        problems=tuple(Problem(problem.public) for problem in farm.problems),
+    )
+
+
+def _impersonal(job: Job) -> Job:
+    return job._replace(user=None, group=None, account=None, name=None, grid=None)

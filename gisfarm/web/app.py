@@ -1,9 +1,14 @@
-"""The routes. Each document is a page at /NAME and JSON at /api/NAME."""
+"""The routes. Each document is a page at /NAME and JSON at /api/NAME.
+
+The headers and the check of the host keep other sites' pages from reading, framing or scripting it.
+"""
 
 from __future__ import annotations
 
 import functools
+import ipaddress
 import json
+import re
 from collections.abc import Callable
 from datetime import datetime
 
@@ -12,14 +17,14 @@ from werkzeug.exceptions import HTTPException
 
 from gisfarm import __version__, metrics
 from gisfarm.attributes import LISTED_KINDS
+from gisfarm.config.web import WebSettings
 from gisfarm.errors import DirectoryError, GisfarmError
-from gisfarm.web import guards
 from gisfarm.web.documents import job, jobs, queues, reports
 from gisfarm.web.documents.rows import Document
-from gisfarm.web.query import Query, RequestError
+from gisfarm.web.filters import prepare_templates
+from gisfarm.web.query import ForbiddenError, Query, RequestError
 from gisfarm.web.scrape import scrape
 from gisfarm.web.sources import Sources
-from gisfarm.web.templating import prepare_templates
 
 DOCUMENTS: dict[str, Callable[[Sources, Query], Document]] = {
     "queues": queues.overview,
@@ -32,6 +37,15 @@ DOCUMENTS: dict[str, Callable[[Sources, Query], Document]] = {
     **{name: functools.partial(queues.listed, kind) for name, kind in LISTED_KINDS.items()},
 }
 _TITLES = {400: "That request makes no sense", 403: "Not shown here", 404: "Not found"}
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 def create_app(sources: Sources, *, is_on_loopback: bool = True) -> Flask:
@@ -70,7 +84,7 @@ def create_app(sources: Sources, *, is_on_loopback: bool = True) -> Flask:
     app.add_url_rule("/api/", "api", index, strict_slashes=False)
     app.add_url_rule("/metrics", "metrics", prometheus)
     app.before_request(
-        lambda: guards.check_host(sources.settings.web, request.headers.get("Host"), is_on_loopback)
+        lambda: check_host(sources.settings.web, request.headers.get("Host"), is_on_loopback)
     )
     app.after_request(_with_headers)
     app.register_error_handler(GisfarmError, _failure)
@@ -88,13 +102,13 @@ def _json(document: Document, status: int = 200) -> Response:
 
 
 def _with_headers(response: Response) -> Response:
-    response.headers.update(guards.HEADERS)
+    response.headers.update(HEADERS)
     response.headers.setdefault("Cache-Control", "no-store")
     return response
 
 
 def _failure(error: GisfarmError) -> Response:
-    if isinstance(error, guards.ForeignHostError):
+    if isinstance(error, ForeignHostError):
         # A page would name the site.
         return Response(f"{error}; {error.remedy}\n", error.status, mimetype="text/plain")
     if isinstance(error, RequestError):
@@ -114,3 +128,27 @@ def _refusal(status: int, title: str, message: str, remedy: str | None) -> Respo
         return _json({"error": message, "remedy": remedy}, status)
     text = render_template("error.html", status=status, title=title, error=message, remedy=remedy)
     return Response(text, status)
+
+
+class ForeignHostError(ForbiddenError):
+    """The request names a host that is not ours."""
+
+
+def check_host(settings: WebSettings, header: str | None, is_on_loopback: bool) -> None:
+    """Stop DNS rebinding, in which a page that the admin visits points its own name at us."""
+    if header is None or not (is_on_loopback or settings.hosts):
+        return
+    host = re.sub(r":[0-9]*$", "", header.lower()).rstrip(".")
+    if host not in ("localhost", *settings.hosts) and not _is_address(host):
+        raise ForeignHostError(
+            f"this dashboard is not served under the name {host[:255]}",
+            remedy="use localhost, or add the name to web.hosts",
+        )
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host.removeprefix("[").removesuffix("]"))
+    except ValueError:
+        return False
+    return True

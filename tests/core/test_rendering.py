@@ -7,8 +7,8 @@ from gisfarm.config import Settings
 from gisfarm.errors import ConfigError
 from gisfarm.ldif import parse_dn
 from gisfarm.model import GridIdentity, Queue, Window
-from gisfarm.schemas.rendering import Renderer
-from gisfarm.schemas.trees import tree_of
+from gisfarm.schemas.renderer import Renderer
+from gisfarm.schemas.tree import tree_of
 from tests.core.test_ldif import TEXT
 from tests.support.samples import sample_farm, sample_job, sample_snapshot
 

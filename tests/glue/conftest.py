@@ -6,7 +6,7 @@ from gisfarm.config import load_settings
 from gisfarm.directory.installation import find_glue_schemas, find_slapd
 from gisfarm.grid import add_grid_information
 from gisfarm.ldif import parse_entries
-from gisfarm.schemas.trees import format_trees
+from gisfarm.schemas.tree import format_trees
 from tests.support.command import free_port, wait_for
 from tests.support.directory import ldap_tool
 from tests.support.samples import sample_snapshot

@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 from gisfarm.config import load_settings
 from gisfarm.errors import ConfigError
 from gisfarm.model import AccessList, Farm, GridIdentity, Node, Problem, Queue
-from gisfarm.schemas.glue.names import distinct_ids
-from gisfarm.schemas.glue_checkup import check_glue
-from gisfarm.schemas.rendering import Renderer
-from gisfarm.schemas.trees import tree_of
+from gisfarm.schemas.glue.names import check_glue, distinct_ids
+from gisfarm.schemas.renderer import Renderer
+from gisfarm.schemas.tree import tree_of
 from tests.glue.conftest import assert_keys_resolve, entries_in, of_class
 from tests.support.command import CHECKOUT, gisfarm
 from tests.support.samples import sample_farm, sample_job, sample_snapshot

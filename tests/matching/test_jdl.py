@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gisfarm.matching.formulas import FUNCTIONS
+from gisfarm.matching.jdl import JdlError
 from gisfarm.matching.request import DEFAULT_REQUIREMENT, Needs, read_request
-from gisfarm.matching.tokens import JdlError
 from gisfarm.matching.vocabulary import FARM, TERMS
 
 OFFER = {

@@ -11,8 +11,8 @@ from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Entry
 from gisfarm.model import GridIdentity, Queue
 from gisfarm.model.changes import compare_jobs
-from gisfarm.schemas.rendering import Renderer
-from gisfarm.schemas.trees import tree_of
+from gisfarm.schemas.renderer import Renderer
+from gisfarm.schemas.tree import tree_of
 from tests.support.directory import SiteServer
 from tests.support.published import by_name, comparable, stamps
 from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot

@@ -14,7 +14,7 @@ from gisfarm.config import load_settings
 from gisfarm.config.settings import Settings
 from gisfarm.history.store import open_history
 from gisfarm.schemas.farm import build_tree
-from gisfarm.schemas.rendering import Renderer
+from gisfarm.schemas.renderer import Renderer
 from tests.support.command import GISFARM
 from tests.support.samples import sample_snapshot
 

@@ -10,7 +10,7 @@ import pytest
 from gisfarm.config.web import WebSettings
 from gisfarm.demo import RECORDING
 from gisfarm.history.record import JobRecord
-from gisfarm.web.guards import ForeignHostError, check_host
+from gisfarm.web.app import ForeignHostError, check_host
 from tests.support.command import free_port, gisfarm, wait_for
 from tests.support.samples import sample_farm, sample_job
 from tests.web.support import Served, entries_of, fresh_snapshot, store_history

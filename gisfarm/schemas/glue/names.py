@@ -7,12 +7,12 @@ unescaped, and compare them without regard to case. The defaults here allow for 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Optional, TypeVar
 from urllib.parse import quote
 
 from gisfarm.config import Settings
-from gisfarm.errors import ConfigError
+from gisfarm.errors import ConfigError, Finding
 from gisfarm.model import Snapshot
 
 _Key = TypeVar("_Key")
@@ -146,3 +146,16 @@ def check_ids(settings: Settings) -> None:
                 f"{settings.source}: glue.{key}: several jobmanagers would share this id",
                 remedy="put {jobmanager} into it",
             )
+
+
+def check_glue(settings: Settings) -> Iterator[Finding]:
+    """Say what the trees describe, and whether their ids would clash."""
+    if not {"glue2", "glue1"}.intersection(settings.schemas):
+        return
+    try:
+        check_ids(settings)
+    except ConfigError as error:
+        yield Finding("critical", str(error), error.remedy)
+    if settings.glue.subjects and settings.personal_data:
+        yield Finding("ok", "glue.subjects is set: anyone can list the authorized subjects")
+    yield Finding("ok", f"GLUE describes an endpoint of the type {settings.glue.endpoint_type}")

@@ -1,10 +1,21 @@
-"""A queue as GLUE shows it: once as a whole, and once for each VO."""
+"""The farm as GLUE divides it: queues by VO, and nodes by kind.
+
+A kind of node is an execution environment in GLUE 2.0, and a subcluster in GLUE 1.3.
+"""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple, Optional
 
-from gisfarm.model import Capacity, JobCounts, Queue, Snapshot
+from gisfarm.model import Capacity, Farm, JobCounts, Node, Queue, Snapshot
+from gisfarm.schemas.glue.names import short_hash
+
+_FAMILIES = {"windows": "windows", "darwin": "macosx", "macos": "macosx", "sunos": "solaris"}
+# LSF has a host type in place of an architecture. It may name a system, a processor or both.
+_HOST_TYPE = re.compile(r"(linux)(?:[_-]|$)(.*)|unknown(?:_auto_detect)?|default", re.IGNORECASE)
 
 
 class View(NamedTuple):
@@ -21,3 +32,91 @@ def views_of(snapshot: Snapshot, queue: Queue) -> list[View]:
     whole = View(queue, None, status, farm.capacity(queue), farm.job_counts(queue))
     counts = dict(queue.vo_job_counts)
     return [whole, *(whole._replace(vo=vo, jobs=counts.get(vo)) for vo in queue.authorized_vos)]
+
+
+@dataclass
+class Environment:
+    """Nodes that are alike, and the queues that use them."""
+
+    # Stays the same while the nodes and the queues' settings do.
+    key: str
+    architecture: str | None
+    operating_system: str | None
+    cpus: int | None
+    memory_mb: int | None
+    applications: tuple[str, ...]
+    nodes: dict[str, Node] = field(default_factory=dict)
+    queues: set[str] = field(default_factory=set)
+
+    @property
+    def usable_cpus(self) -> int | None:
+        return self.cpus and self.cpus * (len(self.nodes) - self.unavailable_nodes)
+
+    @property
+    def unavailable_nodes(self) -> int:
+        return sum(not node.usable for node in self.nodes.values())
+
+    @property
+    def os_name(self) -> str | None:
+        return self._os_parts()[0] or None
+
+    @property
+    def os_version(self) -> str | None:
+        return self._os_parts()[1] or None
+
+    @property
+    def os_family(self) -> str | None:
+        """Batch systems name a kernel or a distribution, and the list of those has no end."""
+        name = (self.operating_system or "").lower()
+        if other := re.match(r"aix|solaris|\w*bsd", name):
+            return other[0]
+        return next((v for k, v in _FAMILIES.items() if k in name), "linux") if name else None
+
+    def _os_parts(self) -> list[str]:
+        return [*re.split(r" +(?=\d)", self.operating_system or "", maxsplit=1), ""]
+
+
+def environments_of(farm: Farm, queues: Iterable[Queue]) -> list[Environment]:
+    """A node is counted once, unless its queues differ in what they say of it."""
+    found: dict[object, Environment] = {}
+    software_names: dict[tuple[str, ...], str] = {}
+    for queue in sorted(queues, key=lambda queue: queue.name):
+        applications = queue.application_environments
+        software = software_names.setdefault(applications, queue.name if software_names else "")
+        for node in farm.nodes_of(queue) or [Node("", False, None, None)]:
+            architecture, implied_system = _split(
+                _described(node.architecture, queue.architectures)
+            )
+            system = _described(node.operating_system, queue.operating_systems) or implied_system
+            memory_mb = node.memory_mb or queue.max_memory_mb
+            # Nodes of one model report slightly different amounts of memory.
+            traits = (
+                architecture,
+                system,
+                node.cpus,
+                memory_mb and round(memory_mb / 1024),
+                software,
+            )
+            if traits not in found:
+                found[traits] = Environment(
+                    short_hash(traits), architecture, system, node.cpus, memory_mb, applications
+                )
+            environment = found[traits]
+            environment.queues.add(queue.name)
+            if memory_mb and environment.memory_mb:
+                environment.memory_mb = min(memory_mb, environment.memory_mb)
+            if node.name:
+                environment.nodes[node.name] = node
+    return sorted(found.values(), key=lambda environment: environment.key)
+
+
+def _split(architecture: str | None) -> tuple[str | None, str | None]:
+    """The processor and the system: `ARM64` and `Linux`, from `LINUX_ARM64`."""
+    host_type = _HOST_TYPE.fullmatch(architecture or "")
+    if not host_type:
+        return architecture, None
+    return host_type[2] or None, host_type[1] and "Linux"
+
+
+def _described(by_node: str | None, by_site: tuple[str, ...]) -> str | None:
+    return by_site[0] if by_site and by_node not in by_site else by_node

@@ -20,11 +20,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+from jinja2.bccache import Bucket
 
-from gisfarm.errors import ConfigError
+from gisfarm import __version__
+from gisfarm.errors import ConfigError, StateError
+from gisfarm.formats import iso_time
 from gisfarm.ldif import Entry, escape_dn_value
-from gisfarm.schemas.compiled import CompiledTemplates
+from gisfarm.state import load_disposable, save_disposable
 from gisfarm.textfiles import read_text
+
+# Compiled code depends on both releases.
+_VERSION = f"gisfarm {__version__}, Jinja2 {jinja2.__version__}"
 
 BUNDLED = Path(__file__).parents[1] / "templates"
 MAX_TEMPLATE_BYTES = 1024 * 1024
@@ -33,6 +39,30 @@ MAX_TEMPLATE_BYTES = 1024 * 1024
 _MARK = "\0" + os.urandom(4).hex()
 _needs_no_marker = re.compile(r"[\w./@-]+", re.ASCII).fullmatch
 _is_attribute_name = re.compile(r"[A-Za-z][A-Za-z0-9;-]*").fullmatch
+
+
+class CompiledTemplates(jinja2.BytecodeCache):
+    """Kept between runs, since compiling is a tenth of a small farm's run.
+
+    Jinja2 itself notices a changed template or another Python.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._new: list[Bucket] = []
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        if code := load_disposable(self._folder / bucket.key, _VERSION):
+            bucket.bytecode_from_string(code)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        self._new.append(bucket)
+
+    def save(self) -> None:
+        """Write those that had to be compiled. The caller must hold a lock."""
+        with contextlib.suppress(StateError):
+            for bucket in self._new:
+                save_disposable(self._folder / bucket.key, _VERSION, bucket.bytecode_to_string())
 
 
 class Dn(str):
@@ -198,10 +228,6 @@ def _name_and_pattern(line: str) -> tuple[str, str] | None:
 @functools.lru_cache(maxsize=4096)
 def generalized_time(instant: int | None) -> str | None:
     return None if instant is None else time.strftime("%Y%m%d%H%M%SZ", time.gmtime(instant))
-
-
-def iso_time(instant: int | None) -> str | None:
-    return None if instant is None else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(instant))
 
 
 def _read(file: Path) -> str:
