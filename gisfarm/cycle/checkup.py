@@ -10,6 +10,7 @@ from gisfarm.cycle.batch_systems import BatchSystem, choose_batch_systems
 from gisfarm.cycle.overrides import apply_overrides, unknown_queues
 from gisfarm.errors import Finding, GisfarmError
 from gisfarm.model import Farm, Job, Queue, Snapshot
+from gisfarm.model.farm import NO_USABLE_NODE
 from gisfarm.runner import Runner
 from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import tree_of
@@ -89,9 +90,8 @@ def _check_usable_nodes(farm: Farm) -> Iterator[Finding]:
         yield Finding("critical", "no node can take work, so no job can start", remedy)
         return
     for queue in farm.queues:
-        nodes = farm.nodes_of(queue)
-        # A queue that takes no jobs has been put out of use on purpose.
-        if queue.accepts and nodes and not any(node.usable for node in nodes):
+        # One that is stopped or closed for another reason is out of use on purpose.
+        if queue.status_info == NO_USABLE_NODE:
             yield Finding("warning", f"no node of the queue {queue.name} can take work", remedy)
 
 
