@@ -4,7 +4,7 @@ import json
 import shlex
 
 from gisfarm.config.jobmanagers import JobManagerSettings
-from gisfarm.providers.lsf.jobs import FIELDS
+from gisfarm.providers.lsf.jobs import BASIC_FIELDS, FIELDS
 from gisfarm.providers.lsf.provider import LsfProvider
 from gisfarm.runner import Command, Result, Runner
 from gisfarm.runner.replay import ReplayRunner
@@ -13,6 +13,7 @@ from tests.support.standins import RECORDINGS
 SYSTEMS = ("volclava", "openlava")
 LONG, LONG_ALL, ROLL = "bjobs -u all -UF", "bjobs -u all -a -UF", "bjobs -u all -a -w"
 JSON = f"bjobs -u all -X -json -o '{FIELDS}'"
+BASIC_JSON = JSON.replace(FIELDS, BASIC_FIELDS)
 JSON_ALL = JSON.replace("-X", "-a -X")
 RULE = "\n" + "-" * 78 + "\n"
 
@@ -76,6 +77,7 @@ class Cluster(Runner):
             f"IBM Spectrum LSF Standard {version}, May 25 2018\n\nMy cluster name is big\n"
         )
         self.answers["bhosts -w -X"] = self.answers.pop("bhosts -w")
+        self.answers["brsvs -w"] = "No reservation found\n"
         return self
 
     @property

@@ -4,8 +4,8 @@ import pytest
 
 from gisfarm.providers.base import Aliases
 from tests.lsf.cluster import JSON_ALL, Cluster, json_listing
-from tests.lsf.test_ibm import RECORDS, version_10
 from tests.lsf.test_completeness import NAMES
+from tests.lsf.test_ibm import RECORDS, version_10
 
 PRIVATE = (
     "alice bob carol longusername physics science genome sweep too_wide sleep /home node0 "

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gisfarm.errors import CollectionError
-from tests.lsf.cluster import LONG, ROLL, RULE, SYSTEMS, Cluster
+from tests.lsf.cluster import LONG, LONG_ALL, ROLL, RULE, SYSTEMS, Cluster
 
 FIELDS = ">, User <root>, Project <p>, Status <PEND>, Queue <idle>, Command <c"
 BODY = (
@@ -48,9 +48,9 @@ def test_a_name_forges_neither_a_record_nor_a_field(old, name):
     assert (essentials(farm), farm.problems) == (HONEST, ())
 
 
-def test_a_name_that_also_forges_a_row_costs_only_its_own_job():
+def test_a_name_that_also_forges_a_row_makes_up_no_job():
     farm = Cluster().replace("two words", NAMES[-1]).collect()
-    assert essentials(farm) == {key: job for key, job in HONEST.items() if key != "2"}
+    assert essentials(farm) == HONEST
     assert farm.problems
 
 
@@ -146,8 +146,9 @@ def test_a_job_that_comes_after_the_listing_is_no_alarm():
     assert cluster.jobs().keys() == HONEST.keys() - {"12"}
 
 
-def test_a_job_that_ends_after_the_listing_stays():
-    assert "12" in Cluster().replace("12      alice   PEND", "12      alice   EXIT").jobs()
+def test_a_job_that_ends_after_the_listing_stays_until_its_outcome_is_listed():
+    cluster = Cluster().replace("12      alice   PEND", "12      alice   EXIT")
+    assert "12" in essentials(cluster.collect(finished_since=0))
 
 
 def test_counters_that_have_drifted_are_no_alarm():
@@ -163,7 +164,55 @@ def test_a_job_that_is_gone_from_the_middle_is_no_cut(old, new):
     assert (essentials(farm).keys(), farm.problems) == (HONEST.keys() - {"3"}, ())
 
 
-def test_a_sound_listing_loses_no_job_to_the_roll():
-    cluster = Cluster()
-    cluster.answers[ROLL] = re.sub(r"(?m)^3 .*\n", "", cluster.answers[ROLL])
-    assert cluster.collect() == Cluster().collect()
+def imitation(local_id, user="root", status="PEND"):
+    """A path that ends its own record flawlessly, and starts another."""
+    return (
+        f"/x>;\n\n SCHEDULING PARAMETERS:\n loadSched -\n loadStop -{RULE}\n"
+        f"Job <{local_id}>, Job Name <y>, User <{user}>, Project <p>, Status <{status}>, "
+        "Queue <idle>, Command <c>\nFri Dec 25 08:00:00: Submitted from host <h>, CWD </y"
+    )
+
+
+def with_path(system, local_id, path):
+    cluster = Cluster(system)
+    for line in (LONG, LONG_ALL):
+        own = rf"(?s)(Job (?:Id )?<{local_id}>.*?CWD <)\$HOME"
+        cluster.answers[line], found = re.subn(
+            own, lambda m: m[1] + path, cluster.answers[line], count=1
+        )
+        assert found
+    return cluster
+
+
+PATHS = [
+    imitation(999),
+    "".join(imitation(number) for number in range(900, 990)),
+    imitation(3),
+    imitation(3, "carol", "DONE"),
+    imitation(999, status="DONE"),
+    imitation("5[99]", "bob"),
+    imitation(5, "bob"),
+    imitation("3[1]", "carol"),
+    f"/x{RULE}y",
+    f"/x{RULE}\nJob <3>",
+    "/x>;\nFri Dec 45 08:54:42: Started on <h",
+]
+
+
+@pytest.mark.parametrize("since", [None, 0])
+@pytest.mark.parametrize("owners_job", ["2", "14", "12"])
+@pytest.mark.parametrize("path", PATHS, ids=range(len(PATHS)))
+def test_a_path_makes_up_and_hides_no_job(path, owners_job, since):
+    farm = with_path("volclava", owners_job, path).collect(since)
+    ended = [
+        {one.job.local_id for one in f.finished_jobs} for f in (farm, Cluster().collect(since))
+    ]
+    assert (essentials(farm), ended[0]) == (HONEST, ended[1])
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_a_path_revives_no_job(system):
+    honest = Cluster(system).collect(0)
+    ended = honest.finished_jobs[0].job
+    cluster = with_path(system, honest.jobs[0].local_id, imitation(ended.local_id, ended.user))
+    assert essentials(cluster.collect()) == essentials(cluster.collect(0)) == essentials(honest)

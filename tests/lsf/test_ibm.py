@@ -5,7 +5,7 @@ import pytest
 from gisfarm.providers.lsf.output import parse_product
 from gisfarm.providers.lsf.values import Calendar
 from gisfarm.runner import Result
-from tests.lsf.cluster import JSON, JSON_ALL, LONG, Cluster, json_listing, json_record
+from tests.lsf.cluster import BASIC_JSON, JSON, JSON_ALL, LONG, Cluster, json_listing, json_record
 
 JOBS = Cluster().collect().jobs
 RECORDS = [json_record(job, Calendar(0, "UTC")) for job in JOBS]
@@ -55,7 +55,7 @@ def test_json_that_is_refused_or_unsound_gives_way_to_the_long_listing(answer):
 
 def test_a_recording_with_finished_jobs_serves_a_run_without():
     cluster = version_10(json_listing(*RECORDS))
-    cluster.answers[JSON] = Result("", "not in the recording", 127)
+    cluster.answers[JSON] = cluster.answers[BASIC_JSON] = Result("", "not in the recording", 127)
     assert cluster.collect().jobs == JOBS
     assert LONG not in cluster.calls
 

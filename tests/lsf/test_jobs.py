@@ -109,9 +109,11 @@ def test_silence_is_not_zero_jobs(answer):
         ),
     ],
 )
-def test_one_unreadable_record_costs_only_its_job(old, new):
+def test_one_unreadable_record_costs_at_most_its_job(old, new):
     farm = Cluster().replace(old, new, LONG).collect()
-    assert {job.local_id for job in farm.jobs} == Cluster().jobs().keys() - {"4"}
+    # The short listing has the job, unless the record has no id or names an unknown queue.
+    lost = {"4"} if "J?b" in new or "no_very" in new else set()
+    assert {job.local_id for job in farm.jobs} == Cluster().jobs().keys() - lost
     assert [p.public for p in farm.problems] == ["1 of the job records from `bjobs` cannot be read"]
 
 
@@ -164,4 +166,4 @@ def test_outcomes(ending, outcome, exit_code):
 def test_failing_to_list_finished_jobs_is_no_failure():
     cluster = Cluster()
     cluster.answers[LONG_ALL] = Result("", "Permission denied", 255)
-    assert cluster.collect(finished_since=0) == Cluster().collect()
+    assert cluster.collect(finished_since=0).jobs == Cluster().collect().jobs

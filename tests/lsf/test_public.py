@@ -37,8 +37,8 @@ def test_lsid(name, expected):
 
 
 def test_long_queue():
-    ((queue, host_list, users, _),) = queues.parse_queues(
-        sample("sanger-9.1.3/bqueues-l.txt"), "UTC"
+    ((queue, host_list, users, *_),) = queues.parse_queues(
+        sample("sanger-9.1.3/bqueues-l.txt"), "UTC", 0
     )
     assert (queue.priority, queue.max_running_jobs) == (500, 20)
     assert (queue.max_wall_seconds, queue.max_memory_mb) == (172800, 256000)
@@ -55,7 +55,7 @@ def test_queue_tables():
 )
 def test_hosts(name, free):
     machines = nodes.parse_machines(sample("sanger-9.1.3/lshosts.txt"))
-    hosts = nodes.nodes_of(nodes.parse_batch_hosts(sample(f"sanger-9.1.3/{name}")), machines)
+    hosts = nodes.nodes_of(nodes.parse_batch_hosts(sample(f"sanger-9.1.3/{name}")), machines, {})
     assert [node.free_cpus for node in hosts] == free
     assert {(n.usable, n.architecture, n.memory_mb) for n in hosts} == {(True, "X86_64", 262041)}
 

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from gisfarm.model import FinishedJob, Job
 from gisfarm.providers.base import Aliases
 from gisfarm.providers.lsf import completeness, long_listing, nodes, queues, values
-from gisfarm.providers.lsf.groups import KEYWORDS, members, parse_groups
-from gisfarm.providers.lsf.jobs import FIELDS, json_records
+from gisfarm.providers.lsf.groups import KEYWORDS, NO_GROUPS, members, parse_groups
+from gisfarm.providers.lsf.jobs import BASIC_FIELDS, FIELDS, GPUS_OF_HOST, json_records
 from gisfarm.providers.lsf.output import RULE, parse_product, table, tidy
+from gisfarm.providers.lsf.reservations import NO_RESERVATIONS, parse_reservations
 from gisfarm.providers.lsf.values import Calendar
 
 _RULE = "\n" + "-" * 78 + "\n"
@@ -32,14 +33,18 @@ class Anonymizer:
             "lsid": self._lsid,
             "bqueues -l": self._queues,
             "bqueues -w": lambda text: self._table(text, ("QUEUE_NAME", "NJOBS")),
-            "bhosts": lambda text: self._table(text, nodes.BATCH_COLUMNS),
+            "bhosts": lambda text: self._table(text, nodes.BATCH_COLUMNS, "RSV"),
             "lshosts": lambda text: self._table(text, nodes.MACHINE_COLUMNS),
             "bmgroup": lambda text: self._groups(text, "host", "hostgroup"),
-            "bugroup": lambda text: self._groups(text, "user", "group"),
+            # A fair share may name a user or a group, so they have aliases of one kind.
+            "bugroup": lambda text: self._groups(text, "user", "user"),
             "bjobs -UF": lambda text: self._long_jobs(RULE.split(text)),
             "bjobs -l": lambda text: self._long_jobs(map(long_listing.unwrap, RULE.split(text))),
             "bjobs -w": self._roll,
             f"bjobs {FIELDS}": self._json_jobs,
+            f"bjobs {BASIC_FIELDS}": self._json_jobs,
+            "bparams": self._security_level,
+            "brsvs": self._reservations,
         }
         writer = writers.get(argv[0]) or writers.get(f"{argv[0]} {argv[-1]}")
         if writer is None:
@@ -47,6 +52,10 @@ class Anonymizer:
         text = tidy(output)
         if re.fullmatch(r"\s*(No (unfinished )?job found\s*)?", text):
             return text
+        if argv[0] in ("bugroup", "brsvs") and (
+            NO_GROUPS.match(text) or NO_RESERVATIONS.match(text)
+        ):
+            return "No user group found\nNo reservation found\n"
         try:
             return "".join(f"{line}\n" for line in writer(text))
         except (ValueError, RecursionError):
@@ -57,12 +66,12 @@ class Anonymizer:
         yield f"{_BANNERS[product.family]} {product.version}"
         yield f"My cluster name is {self._alias('cluster', product.cluster)}"
 
-    def _table(self, text: str, columns: Sequence[str]) -> Iterator[str]:
-        yield " ".join(columns)
+    def _table(self, text: str, columns: Sequence[str], *optional: str) -> Iterator[str]:
+        yield " ".join([*columns, *optional])
         for row in table(text, columns):
             if row.get("HOST_NAME", "lost_and_found") != "lost_and_found":
                 row["HOST_NAME"] = self._alias("host", row["HOST_NAME"])
-            yield " ".join(row[column] for column in columns)
+            yield " ".join(row.get(column, "-") for column in (*columns, *optional))
 
     def _list(self, words: Sequence[str], kind: str, group_kind: str) -> str:
         renamed = []
@@ -80,15 +89,28 @@ class Anonymizer:
             yield f"{self._alias(group_kind, name)} {self._list(words, kind, group_kind)}"
 
     def _queues(self, text: str) -> Iterator[str]:
-        blocks = zip(queues.queue_blocks(text), queues.parse_queues(text, "UTC"))
+        blocks = zip(queues.queue_blocks(text), queues.parse_queues(text, "UTC", 0))
         kept = rf"(?m)^(?:DEFAULT|MAXIMUM) LIMITS:|{queues.LIMIT_LINES.pattern[4:]}"
         for position, ((name, body), record) in enumerate(blocks):
             yield f"{_RULE if position else ''}\nQUEUE: {name}\n\nPARAMETERS/STATISTICS"
             yield queues.statistics_lines(body)
             yield from (re.sub(r" of \S+", "", lines[0]) for lines in re.finditer(kept, body))
             yield from (line[0] for line in queues.WINDOW_LINE.finditer(body))
-            yield f"USERS: {self._list(record.users, 'user', 'group')}"
+            if queues.INTERACTIVE_ONLY.search(body):
+                yield "SCHEDULING POLICIES: ONLY_INTERACTIVE"
+            if holders := self._list(record.shareholders, "user", "user").split():
+                yield f"USER_SHARES: {' '.join(f'[{name}, 1]' for name in holders)}"
+            yield f"USERS: {self._list(record.users, 'user', 'user')}"
             yield f"HOSTS: {self._list(record.hosts, 'host', 'hostgroup')}"
+
+    def _security_level(self, text: str) -> Iterator[str]:
+        yield f"SECURE_JOB_INFO_LEVEL = {completeness.parse_security_level(text)}"
+
+    def _reservations(self, text: str) -> Iterator[str]:
+        yield "RSVID RSV_HOSTS TIME_WINDOW"
+        for window, unused in parse_reservations(text):
+            hosts = (f"{self._alias('host', host)}:0/{slots}" for host, slots in unused.items())
+            yield f"- {' '.join(hosts)} {window}"
 
     def _roll(self, text: str) -> Iterator[str]:
         yield completeness.HEADING
@@ -123,6 +145,8 @@ class Anonymizer:
                 lambda host: self._alias("host", host[0]),
                 kept.get("EXEC_HOST", ""),
             )
+            gpus = GPUS_OF_HOST.findall(kept.get("GPU_ALLOC", ""))
+            kept["GPU_ALLOC"] = " ".join(f"{self._alias('host', h)}:{ids}" for h, ids in gpus)
             for key in _NAMING_FIELDS.keys() & kept.keys():
                 kept[key] = self._alias(_NAMING_FIELDS[key], kept[key])
             records.append(kept)

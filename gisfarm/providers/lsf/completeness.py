@@ -1,7 +1,7 @@
 """Checks a listing against the queues' counters, and against `bjobs -w` as a roll.
 
 The long listing quotes nothing and has no end mark. A job's name comes before its user and state
-there, and may hold whole records. On the roll, LSF's own fields come first.
+there, and it or a path may hold whole records. On the roll, LSF's own fields come first.
 """
 
 from __future__ import annotations
@@ -29,6 +29,9 @@ _LONGEST_DATE = 30
 _NEW_SECONDS = 180
 # Without a roll only the queues' counters tell, and a busy farm moves between two commands.
 _SHARE_OF_SLOTS_EXPECTED = 0.9
+# While counters move, jobs may leave just before the list is made and others come just after.
+_CHURN_SLOTS = 5
+_CHURN_FRACTION = 0.01
 
 
 class Counted(NamedTuple):
@@ -36,11 +39,12 @@ class Counted(NamedTuple):
 
     slots: int
     busy_queues: frozenset[str]
+    moved: bool
 
     @classmethod
     def between(cls, before: Mapping[str, int], after: Mapping[str, int]) -> Counted:
         busy = (name for name, slots in after.items() if min(slots, before[name]) > 0)
-        return cls(min(sum(before.values()), sum(after.values())), frozenset(busy))
+        return cls(min(sum(before.values()), sum(after.values())), frozenset(busy), before != after)
 
 
 def lacks_a_queue(listing: Listing, counted: Counted) -> bool:
@@ -50,11 +54,19 @@ def lacks_a_queue(listing: Listing, counted: Counted) -> bool:
     return not counted.busy_queues <= {job.queues[0] for job in listing.jobs.values()}
 
 
-def looks_hidden(listing: Listing, counted: Counted) -> bool:
-    """Whether the queues hold far more than the jobs of the one user who is listed."""
-    if not listing.unreadable and 2 * listing.slots < counted.slots:
-        return len({job.user for job in listing.jobs.values()}) <= 1
-    return False
+def is_short(listing: Listing, counted: Counted) -> bool:
+    """Whether the queues hold more than a busy farm explains."""
+    if listing.unreadable:
+        return 2 * listing.slots < counted.slots
+    churn = _CHURN_SLOTS + _CHURN_FRACTION * counted.slots if counted.moved else 0
+    return listing.slots + churn < counted.slots
+
+
+def parse_security_level(text: str) -> int:
+    """From `bparams -a`."""
+    if not (level := re.search(r"(?m)^\s*SECURE_JOB_INFO_LEVEL *= *(\d?)", text)):
+        raise ValueError("there is no SECURE_JOB_INFO_LEVEL")
+    return int(level[1] or 0)
 
 
 class Row(NamedTuple):
@@ -78,6 +90,8 @@ class Roll:
     # The ids of long records that stand inside a job's name.
     quoted: Counter[str] = field(default_factory=Counter)
     has_broken_names: bool = False
+    # Finished jobs come last, so a roll that has got to them lacks no unfinished one.
+    ends_with_finished: bool = False
     _by_index: dict[str, dict[str, set[Row]]] = field(default_factory=dict)
 
     def rows(self, number: str) -> Iterator[Row]:
@@ -115,7 +129,8 @@ def parse_rows(lines: Iterable[str]) -> tuple[Roll, str]:
             number, user, status, _ = row.groups()
             roll.lines.setdefault(number, []).append(line)
             roll.owners.add((number, user))
-            if status not in values.FINISHED:
+            roll.ends_with_finished = status in values.FINISHED
+            if not roll.ends_with_finished:
                 roll.unfinished[number] = roll.unfinished.pop(number, 0) + 1
             follows_rule = False
         elif line.strip():
@@ -153,16 +168,48 @@ def verify(listing: Listing, roll: Roll | None, counted_slots: int, calendar: Ca
 
     _remove_quoted(listing, roll)
     last_id = next(reversed(listing.jobs), None)
-    roll_ends_early = last_id is not None and _number(last_id) not in roll.lines
-    if roll.has_broken_names or listing.has_doubled_parts or listing.unreadable or listing.repeats:
-        _remove_strangers(listing, roll)
+    goes_past_roll = last_id is not None and _number(last_id) not in roll.lines
+    _remove_strangers(listing, roll)
     _settle_doubts(listing, roll, calendar)
     missing, lacks_the_last = _missing_jobs(listing, roll, calendar)
     if roll.has_broken_names and not missing:
         # Those were pieces of names.
         listing.unreadable.clear()
+    roll_ends_early = goes_past_roll and not roll.ends_with_finished
     ends_early = roll_ends_early or (lacks_the_last and missing > len(listing.unreadable))
     return not (ends_early and listing.slots < counted_slots)
+
+
+def match_roll(listing: Listing, roll: Roll, calendar: Calendar, *, lists_finished: bool) -> None:
+    """Add the jobs whose records are unreadable, and remove those that a number has too many."""
+    for local_id in listing.unreadable:
+        row = None if local_id in roll.quoted else roll.row_of(local_id)
+        if row and local_id not in listing:
+            _add_from_row(listing, local_id, row, "", calendar)
+    ids = [*listing.jobs, *listing.finished]
+    possible = {
+        number: _indexes_on(roll, number, lists_finished)
+        for number, listed in Counter(map(_number, ids)).items()
+        if listed > (len(roll.lines.get(number, ())) if lists_finished else roll.unfinished[number])
+    }
+    for local_id in ids if possible else ():
+        indexes = possible.get(_number(local_id))
+        if indexes is not None and _index(local_id) not in indexes:
+            listing.remove(local_id)
+
+
+def _indexes_on(roll: Roll, number: str, with_finished: bool) -> set[str] | None:
+    """Those of a number's jobs, where a plain job's is empty. None if the names do not tell."""
+    rows = [r for r in roll.rows(number) if with_finished or r.status not in values.FINISHED]
+    indexes = {_index(row.name) for row in rows}
+    if any(row.submit_time is None for row in rows) or len(indexes) < len(rows):
+        return None
+    return indexes
+
+
+def _index(id_or_name: str) -> str:
+    index = re.search(r"\[\d+\]\Z", id_or_name)
+    return index[0] if index else ""
 
 
 def _number(local_id: str) -> str:
@@ -183,8 +230,6 @@ def _remove_strangers(listing: Listing, roll: Roll) -> None:
     """Remove jobs that are not on the roll, and doubt those that it gives another owner."""
     jobs = [*listing.jobs.values(), *(finished.job for finished in listing.finished.values())]
     strangers = [j.local_id for j in jobs if (_number(j.local_id), j.user) not in roll.owners]
-    if len(strangers) > len(roll.owners) + len(jobs) // 2:
-        return  # Too many to be forged: it is the roll that is incomplete.
     for local_id in strangers:
         listing.remove(local_id)
         if _number(local_id) in roll.lines:

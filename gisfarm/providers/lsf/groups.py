@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 Groups = Mapping[str, Sequence[str]]
 
+NO_GROUPS = re.compile(r"(?im)^No (?:user|host)\S* group.*")
 EVERY = "all"
 KEYWORDS = (EVERY, "others", "none", "allremote", "default")
 

@@ -18,11 +18,14 @@ from gisfarm.runner import Command
 
 _NO_JOBS = re.compile(r"(?m)^No (?:unfinished )?job found")
 
-FIELDS = (
+BASIC_FIELDS = (
     "jobid jobindex user user_group proj_name queue stat pend_reason submit_time start_time "
     "finish_time run_time runtimelimit exec_host slots min_req_proc exit_code exit_reason "
     "cpu_used max_mem job_name"
 )
+# Early fix packs refuse gpu_alloc.
+FIELDS = f"{BASIC_FIELDS} max_req_proc gpu_alloc"
+GPUS_OF_HOST = re.compile(r"([^\s:;]+):(\d+(?:,\d+)*)")
 _OPENING = re.compile(r'"JOBS": *(\d+),\s*"RECORDS": *\[')
 _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 _DURATION = re.compile(r"(\d+):(\d\d):(\d\d)|(\d{1,12}(?:\.\d+)?)")
@@ -39,8 +42,8 @@ class Listing:
     ambiguous: dict[str, str] = field(default_factory=dict)
     # How many more records than one have an id.
     repeats: Counter[str] = field(default_factory=Counter)
-    # Whether some record has a part twice, as it has where its owner imitates LSF's lines.
-    has_doubled_parts: bool = False
+    # A job that waits for `-n 4,64` has 4 CPUs, and the queue counts 60 more.
+    spare_slots: int = 0
 
     def add(self, entry: Job | FinishedJob) -> None:
         if isinstance(entry, FinishedJob):
@@ -58,7 +61,8 @@ class Listing:
 
     @property
     def slots(self) -> int:
-        return sum(job.cpus or 1 for job in self.jobs.values())
+        """Of the unfinished jobs, counted as the queues count them."""
+        return sum(job.cpus or 1 for job in self.jobs.values()) + self.spare_slots
 
 
 def says_no_jobs(command: Command, stdout: str) -> bool:
@@ -74,6 +78,8 @@ def read_json_listing(command: Command, calendar: Calendar) -> Listing | None:
             records += 1
             try:
                 listing.add(parse_record(record, calendar))
+                if record.get("MAX_REQ_PROC") != record.get("MIN_REQ_PROC"):
+                    listing.spare_slots += _spare_slots(record)
             except (ValueError, KeyError, TypeError, AttributeError):
                 listing.unreadable.append(str(record.get("JOBID", "?"))[:20])
     except (ValueError, RecursionError):
@@ -142,6 +148,8 @@ def parse_record(record: dict[str, str], calendar: Calendar) -> Job | FinishedJo
         _seconds(get("RUNTIMELIMIT"), 60),
         reason,
         hosts,
+        None,
+        _gpus(allocated) if (allocated := get("GPU_ALLOC")) else None,
     )
     return _finished(job, record, calendar) if status in values.FINISHED else job
 
@@ -157,7 +165,20 @@ def _finished(job: Job, record: dict[str, str], calendar: Calendar) -> FinishedJ
         exit_code,
         cpu_seconds=_seconds(record.get("CPU_USED"), 1),
         used_memory_mb=megabytes(record.get("MAX_MEM", "")),
+        gpus=job.gpus,
     )
+
+
+def _spare_slots(record: dict[str, str]) -> int:
+    least, most = record.get("MIN_REQ_PROC", ""), record.get("MAX_REQ_PROC", "")
+    has_range = record["STAT"] in values.PENDING and least.isdigit() and most.isdigit()
+    return max(0, int(most) - int(least)) if has_range else 0
+
+
+def _gpus(allocated: str) -> int | None:
+    """From `hostA:0,1 hostB:0`. Tasks that share a GPU repeat it."""
+    hosts = GPUS_OF_HOST.findall(allocated)
+    return len({(host, gpu) for host, gpus in hosts for gpu in gpus.split(",")}) or None
 
 
 def _word(text: str | None) -> str | None:

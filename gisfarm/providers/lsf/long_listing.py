@@ -28,6 +28,7 @@ _HEADER = re.compile(
 _GROUP = re.compile(rf"User Group ?<{_NAME}>")
 _COMMAND = re.compile(r"Command(?:\(Spooled\))? ?<(.*?)>(?:, ?[A-Z][\w ]{0,30}<|\s*\Z)", re.DOTALL)
 _REQUESTED = re.compile(r", (\d{1,9})(?:-\d+)? (?:Task\(s\)|Processors Requested)[,;]")
+_RANGE = re.compile(r", (\d{1,9})-(\d{1,9}) (?:Task\(s\)|Processors Requested)")
 _EVENT = r"\n(\w{3} \w{3} [ \d]\d [\d:]{8}(?: \d{4})?): +"
 _STARTED = re.compile(
     rf"{_EVENT}(?:\[\d+\],? +)?[\w -]{{0,30}}?(?:[Ss]tarted|[Dd]ispatched) [^<\n]{{0,40}}"
@@ -87,15 +88,16 @@ def _add(listing: Listing, record: str, calendar: Calendar) -> None:
         listing.unreadable.append("?")
         return
     local_id = start[1]
-    if record.count(SUBMITTED) > 1 or record.count(TRAILER) > 1:
-        listing.has_doubled_parts = True
     if local_id in listing:
         listing.remove(local_id)
         listing.repeats[local_id] += 1
         listing.ambiguous[local_id] = ""
         return
     try:
-        listing.add(parse_record(local_id, record, parse_header(record, start.end()), calendar))
+        header = parse_header(record, start.end())
+        listing.add(parse_record(local_id, record, header, calendar))
+        if header.status in values.PENDING and (asked := _RANGE.search(record)):
+            listing.spare_slots += max(0, int(asked[2]) - int(asked[1]))
     except AmbiguousRecordError:
         listing.ambiguous[local_id] = record
     except ValueError:

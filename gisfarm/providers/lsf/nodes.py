@@ -20,7 +20,9 @@ class BatchHost(NamedTuple):
     status: str
     max_slots: Optional[int]
     # Running, suspended and reserved.
-    used_slots: int
+    taken_slots: int
+    # Being gathered for a job that still waits.
+    reserved_slots: int
 
 
 class Machine(NamedTuple):
@@ -37,7 +39,13 @@ class Machine(NamedTuple):
 
 def parse_batch_hosts(text: str) -> list[BatchHost]:
     return [
-        BatchHost(row["HOST_NAME"], row["STATUS"].lower(), count(row["MAX"]), int(row["NJOBS"]))
+        BatchHost(
+            row["HOST_NAME"],
+            row["STATUS"].lower(),
+            count(row["MAX"]),
+            int(row["NJOBS"]),
+            count(row.get("RSV", "-")) or 0,
+        )
         for row in table(text, BATCH_COLUMNS)
         # LSF's place for the jobs of hosts that were removed.
         if row["HOST_NAME"] != "lost_and_found"
@@ -56,24 +64,32 @@ def parse_machines(text: str) -> dict[str, Machine]:
     }
 
 
-def nodes_of(hosts: Sequence[BatchHost], machines: Mapping[str, Machine]) -> tuple[Node, ...]:
-    return tuple(_node(host, machines.get(host.name, Machine())) for host in hosts)
+def nodes_of(
+    hosts: Sequence[BatchHost], machines: Mapping[str, Machine], booked: Mapping[str, int]
+) -> tuple[Node, ...]:
+    """`booked` are the empty slots of active advance reservations, by host."""
+    return tuple(
+        _node(host, machines.get(host.name, Machine()), booked.get(host.name, 0)) for host in hosts
+    )
 
 
-def _node(host: BatchHost, machine: Machine) -> Node:
+def _node(host: BatchHost, machine: Machine, booked: int) -> Node:
     slots = machine.cpus if host.max_slots is None else host.max_slots
+    # Also ok_Powered: asleep, and woken for a job.
+    is_open = host.status.partition("_")[0] == "ok"
     free: int | None = 0
-    if host.status == "ok":
-        free = None if slots is None else max(0, slots - host.used_slots)
-    is_full = host.status == "closed" and slots is not None and host.used_slots >= slots
+    if is_open:
+        free = None if slots is None else max(0, slots - host.taken_slots - booked)
+    is_full = host.status == "closed" and slots is not None and host.taken_slots >= slots
     return Node(
         host.name,
-        usable=host.status == "ok" or host.status in _OCCUPIED or is_full,
+        usable=is_open or host.status in _OCCUPIED or is_full,
         cpus=slots,
         free_cpus=free,
         memory_mb=machine.memory_mb,
         architecture=machine.architecture,
         operating_system="Linux" if "linux" in (machine.type or "").lower() else None,
+        used_cpus=max(0, host.taken_slots - host.reserved_slots),
     )
 
 

@@ -47,7 +47,19 @@ def tidy(text: str) -> str:
 
 def read(command: Command, parse: Callable[[str], T]) -> T:
     """Parse a command's whole output. A parser raises ValueError for what it cannot read."""
-    text = tidy(command.text())
+    return _parsed(command, tidy(command.text()), parse)
+
+
+def read_unless(nothing: re.Pattern[str], command: Command, parse: Callable[[str], T]) -> T | None:
+    """None where the command says that it has nothing to list, which may be an error to it."""
+    stdout, stderr, _ = command.result()
+    if nothing.search(f"{stdout}\n{stderr}"):
+        return None
+    command.check()
+    return _parsed(command, tidy(stdout), parse)
+
+
+def _parsed(command: Command, text: str, parse: Callable[[str], T]) -> T:
     if not text.strip():
         raise command.failure("printed nothing", command.stderr)
     if not text.rstrip(" ").endswith("\n"):

@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.errors import CollectionError, Finding
-from gisfarm.model import Farm, FinishedJob, Problem, Queue
+from gisfarm.model import AccessList, Farm, FinishedJob, Problem, Queue
 from gisfarm.providers.base import Aliases, Provider
 from gisfarm.providers.lsf import nodes, queues
 from gisfarm.providers.lsf.completeness import (
     Counted,
+    is_short,
     lacks_a_queue,
-    looks_hidden,
+    match_roll,
+    parse_security_level,
     read_roll,
     verify,
 )
-from gisfarm.providers.lsf.groups import Groups, expand, members, parse_groups
-from gisfarm.providers.lsf.jobs import FIELDS, Listing, read_json_listing
+from gisfarm.providers.lsf.groups import EVERY, NO_GROUPS, Groups, expand, members, parse_groups
+from gisfarm.providers.lsf.jobs import BASIC_FIELDS, FIELDS, Listing, read_json_listing
 from gisfarm.providers.lsf.long_listing import read_long_listing
-from gisfarm.providers.lsf.output import CUT_OR_UNKNOWN, Product, parse_product, read
+from gisfarm.providers.lsf.output import (
+    CUT_OR_UNKNOWN,
+    Product,
+    T,
+    parse_product,
+    read,
+    read_unless,
+)
+from gisfarm.providers.lsf.reservations import NO_RESERVATIONS, reserved_slots
 from gisfarm.providers.lsf.values import Calendar
-from gisfarm.runner import Command
+from gisfarm.runner import Command, Runner
 from gisfarm.runner.replay import NOT_RECORDED_EXIT_CODE
 
 if TYPE_CHECKING:
@@ -31,6 +43,12 @@ if TYPE_CHECKING:
 
 _ALL_JOBS = ("bjobs", "-u", "all")
 _MOST_IDS_QUOTED = 10
+# LSF's default, after which it forgets a job that has ended.
+_CLEAN_PERIOD_SECONDS = 3600
+_HIDDEN = (
+    "LSF hides other users' jobs from this user: run gisfarm as LSF's primary administrator, "
+    "or lower SECURE_JOB_INFO_LEVEL in lsb.params"
+)
 
 
 class LsfProvider(Provider):
@@ -44,6 +62,12 @@ class LsfProvider(Provider):
         "LSF_LANG",
     )
     needed_variables = ("LSF_ENVDIR", "LSF_SERVERDIR", "LSF_LIBDIR", "LSF_BINDIR")
+    error_words = ("mbatchd", "lim")
+
+    def __init__(self, runner: Runner, settings: JobManagerSettings) -> None:
+        super().__init__(runner, settings)
+        self._problems: list[Problem] = []
+        self._finished_jobs_failure: str | None = None
 
     @staticmethod
     def log_readers() -> Iterator[type[Reader]]:
@@ -54,33 +78,33 @@ class LsfProvider(Provider):
     def collect(self, finished_since: int | None = None) -> Farm:
         product = self._product
         long_queues, lshosts = self._start("bqueues", "-l"), self._start("lshosts", "-w")
-        records = read(long_queues, lambda text: queues.parse_queues(text, self.runner.zone))
+        zone, now = self.runner.zone, self.runner.now
+        records = read(long_queues, lambda text: queues.parse_queues(text, zone, now))
         machines = read(lshosts, nodes.parse_machines)
-        farm_queues, batch_hosts, problems = self._queues_and_hosts(records, machines)
+        farm_queues, batch_hosts = self._queues_and_hosts(records, machines)
+        booked = self._booked_slots()
 
-        listing, long_jobs = self._list_jobs(with_finished=finished_since is not None)
+        listing, command = self._list_jobs(with_finished=finished_since is not None)
         counted = self._recount(records, long_queues)
-        if long_jobs:
-            self._verify(listing, long_jobs, counted)
-        problems += _unreadable_jobs(listing, farm_queues)
-        hides_jobs = self._hides(listing, counted)
+        is_long = "-json" not in command.argv
+        if is_long:
+            self._verify(listing, command, counted)
+        self._problems += _unreadable_jobs(listing, farm_queues)
+        hides_jobs = self._hides(listing, counted, in_detail=is_long)
         if hides_jobs:
-            problems.append(
-                Problem(
-                    "LSF hides other users' jobs from this user: run gisfarm as an LSF "
-                    "administrator, or lower SECURE_JOB_INFO_LEVEL in lsb.params"
-                )
-            )
+            self._problems.append(Problem(_HIDDEN))
         return Farm(
             lrms_type="lsf",
             lrms_version=product.version,
             cluster_name=product.cluster,
             queues=farm_queues,
-            nodes=nodes.nodes_of(batch_hosts, machines),
+            nodes=nodes.nodes_of(batch_hosts, machines, booked),
             jobs=tuple(listing.jobs.values()),
             finished_jobs=_ended_since(listing, finished_since),
-            problems=tuple(problems),
+            problems=tuple(self._problems),
             sees_all_jobs=not hides_jobs,
+            finished_jobs_kept_seconds=0 if "-l" in command.argv else _CLEAN_PERIOD_SECONDS,
+            finished_jobs_failure=self._finished_jobs_failure,
         )
 
     def checkup(self) -> Iterator[Finding]:
@@ -122,32 +146,69 @@ class LsfProvider(Provider):
 
     def _queues_and_hosts(
         self, records: Sequence[queues.QueueRecord], machines: Mapping[str, nodes.Machine]
-    ) -> tuple[tuple[Queue, ...], list[nodes.BatchHost], list[Problem]]:
+    ) -> tuple[tuple[Queue, ...], list[nodes.BatchHost]]:
         batch_hosts, bhosts = self._batch_hosts()
         names = [host.name for host in batch_hosts]
         host_groups = self._groups("bmgroup", [record.hosts for record in records])
-        user_groups = self._groups("bugroup", [record.users for record in records])
+        user_groups = self._user_groups(records)
         # `bhosts` sorts its rows, so a host that a queue names and that would come last was lost.
         lost = {name for name in machines.keys() - set(names) if name > max(names, default="")}
-        farm_queues, problems = [], []
-        for queue, host_list, user_list, _ in records:
-            its_hosts, users = expand(host_list, host_groups), expand(user_list, user_groups)
+        farm_queues = []
+        for record in records:
+            its_hosts = expand(record.hosts, host_groups)
             if its_hosts.unknown_groups:
                 group = its_hosts.unknown_groups[0]
                 raise CollectionError(f"`bmgroup` {CUT_OR_UNKNOWN}", detail=f"no group {group}")
             if lost_hosts := lost.intersection(its_hosts.included):
                 raise bhosts.failure(CUT_OR_UNKNOWN, f"no host {min(lost_hosts)}")
-            if users.unknown_groups:
-                public = f"`bugroup` does not list a group that may use queue {queue.name}"
-                problems.append(Problem(public, ", ".join(users.unknown_groups)))
+            if record.unknown_zone:
+                public = f"the run windows of queue {record.queue.name} are in an unknown time zone"
+                self._problems.append(Problem(public, record.unknown_zone))
             node_names = nodes.selected_hosts(its_hosts, names)
-            farm_queues.append(
-                replace(queue, node_names=node_names, access=queues.access_of(users))
-            )
+            access = self._access(record, user_groups)
+            farm_queues.append(replace(record.queue, node_names=node_names, access=access))
         if unknown := [name for name in names if name not in machines and "@" not in name]:
             public = f"`lshosts -w` lacks {len(unknown)} of the hosts that `bhosts` lists"
-            problems.append(Problem(public, unknown[0]))
-        return tuple(farm_queues), batch_hosts, problems
+            self._problems.append(Problem(public, unknown[0]))
+        return tuple(farm_queues), batch_hosts
+
+    def _access(self, record: queues.QueueRecord, groups: Groups) -> tuple[AccessList, ...]:
+        """A user must be in USERS and, in a fairshare queue, have a share."""
+        holders = [f"{name}/" if name in groups else name for name in record.shareholders]
+        selections = [expand(words, groups) for words in (record.users, holders or [EVERY])]
+        if unknown := [group for selection in selections for group in selection.unknown_groups]:
+            public = f"`bugroup` does not list a group that may use queue {record.queue.name}"
+            self._problems.append(Problem(public, ", ".join(unknown)))
+        return tuple(one for selection in selections for one in queues.access_of(selection))
+
+    def _user_groups(self, records: Sequence[queues.QueueRecord]) -> Groups:
+        if groups := self._groups("bugroup", [record.users for record in records]):
+            return groups
+        if not any(record.shareholders for record in records):
+            return {}
+        argv = ("bugroup", *self._product.group_options)
+        return self._optional(argv, parse_groups, NO_GROUPS, "groups' fair shares") or {}
+
+    def _booked_slots(self) -> Mapping[str, int]:
+        if self._product.family != "ibm":
+            return {}
+        parse = partial(reserved_slots, now=self.runner.now, zone=self.runner.zone)
+        return self._optional(("brsvs", "-w"), parse, NO_RESERVATIONS, "reservations") or {}
+
+    def _optional(
+        self, argv: Sequence[str], parse: Callable[[str], T], none: re.Pattern[str], subject: str
+    ) -> T | None:
+        """Read a command whose failure leaves the rest sound. `none` is its word for nothing."""
+        if not self.runner.has(argv[0]):
+            return None
+        command = self._start(*argv)
+        try:
+            return read_unless(none, command, parse)
+        except CollectionError as failure:
+            if command.exit_code != NOT_RECORDED_EXIT_CODE:
+                public = f"{subject} are left out, since `{argv[0]}` cannot be read"
+                self._problems.append(Problem(public, str(failure)))
+            return None
 
     def _batch_hosts(self) -> tuple[list[nodes.BatchHost], Command]:
         if self._product.family == "ibm":
@@ -167,16 +228,11 @@ class LsfProvider(Provider):
             return {}
         return read(self._start(program, *self._product.group_options), parse_groups)
 
-    def _list_jobs(self, *, with_finished: bool) -> tuple[Listing, Command | None]:
-        """The jobs and, if they come from the long listing, its command."""
+    def _list_jobs(self, *, with_finished: bool) -> tuple[Listing, Command]:
         # A recording has one of the two forms, and either serves.
         scopes = [("-a",), ()] if with_finished else [(), ("-a",)]
-        for scope in scopes if self._product.has_json else ():
-            command = self._start(*_ALL_JOBS, *scope, "-X", "-json", "-o", FIELDS)
-            if (listing := read_json_listing(command, self._calendar)) is not None:
-                return listing, None
-            if command.exit_code != NOT_RECORDED_EXIT_CODE:
-                break
+        if self._product.has_json and (found := self._json_listing(scopes)):
+            return found
         failures = []
         for options in (*((*scope, "-UF") for scope in scopes), ("-l",)):
             command = self._start(*_ALL_JOBS, *options)
@@ -184,10 +240,25 @@ class LsfProvider(Provider):
                 return read_long_listing(command, self._calendar), command
             except CollectionError as failure:
                 failures.append(failure)
+                if _lacks_an_option(command):
+                    continue
                 # Failing at the finished jobs alone is no failure.
-                if not (_lacks_an_option(command) or ("-a" in options and _was_refused(command))):
+                if "-a" not in options or not _was_refused(command):
                     raise
+                self._finished_jobs_failure = str(failure) if with_finished else None
         raise failures[0]
+
+    def _json_listing(self, scopes: Sequence[Sequence[str]]) -> tuple[Listing, Command] | None:
+        for scope in scopes:
+            for fields in (FIELDS, BASIC_FIELDS):
+                command = self._start(*_ALL_JOBS, *scope, "-X", "-json", "-o", fields)
+                if (listing := read_json_listing(command, self._calendar)) is not None:
+                    return listing, command
+                if not _was_refused(command):
+                    return None
+            if command.exit_code != NOT_RECORDED_EXIT_CODE:
+                break
+        return None
 
     def _recount(self, records: Sequence[queues.QueueRecord], long_queues: Command) -> Counted:
         before = {record.queue.name: record.slots for record in records}
@@ -208,7 +279,12 @@ class LsfProvider(Provider):
         # With -a, a job that has ended since the listing is still on the roll.
         roll = read_roll(self._start(*_ALL_JOBS, "-a", "-w"))
         is_whole = verify(listing, roll, counted.slots, self._calendar)
-        if not is_whole or (lacks_a_queue(listing, counted) and not self._hides(listing, counted)):
+        if not is_whole:
+            # The roll may show what the long listing may not.
+            is_whole = self._is_restricted(in_detail=True) is True
+        elif lacks_a_queue(listing, counted):
+            is_whole = self._hides(listing, counted, in_detail=True)
+        if not is_whole:
             raise command.failure(
                 "printed output that is cut off",
                 f"its jobs have {listing.slots} slots, and the queues count {counted.slots}",
@@ -216,10 +292,31 @@ class LsfProvider(Provider):
             )
         if len(listing.unreadable) > 1 and not (listing.jobs or listing.finished):
             raise command.failure(CUT_OR_UNKNOWN, "no record can be read")
+        if roll:
+            match_roll(listing, roll, self._calendar, lists_finished="-a" in command.argv)
 
-    def _hides(self, listing: Listing, counted: Counted) -> bool:
-        """Only IBM's LSF can hide jobs."""
-        return self._product.family == "ibm" and looks_hidden(listing, counted)
+    def _hides(self, listing: Listing, counted: Counted, *, in_detail: bool) -> bool:
+        """The counters tell whether a restriction holds for this user."""
+        if not is_short(listing, counted):
+            return False
+        is_restricted = self._is_restricted(in_detail=in_detail)
+        if is_restricted is None:
+            return not listing.unreadable and 2 * listing.slots < counted.slots
+        return is_restricted
+
+    def _is_restricted(self, *, in_detail: bool) -> bool | None:
+        """Whether LSF keeps some jobs, or their long records, from ordinary users."""
+        level = self._security_level
+        return None if level is None else level in (2, 3, 4) or (in_detail and level > 0)
+
+    @cached_property
+    def _security_level(self) -> int | None:
+        if self._product.family != "ibm":
+            return 0
+        try:
+            return read(self._start("bparams", "-a"), parse_security_level)
+        except CollectionError:
+            return None
 
 
 def _was_refused(command: Command) -> bool:

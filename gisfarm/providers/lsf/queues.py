@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import glob
 import re
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
-from gisfarm.model import AccessList, Queue, Window
-from gisfarm.model.windows import MINUTES_PER_DAY
+from gisfarm.model import AccessList, Queue
+from gisfarm.model.queues import tightest
 from gisfarm.providers.lsf.groups import EVERY, Selection, list_words
 from gisfarm.providers.lsf.output import count, megabytes, table
+from gisfarm.providers.lsf.windows import UnknownZoneError, parse_windows
 
 LIMIT_LINES = re.compile(r"(?m)^((?: +[A-Z]+LIMIT)+) *\n+(.*)")
 WINDOW_LINE = re.compile(r"(?m)^(?:RUN|DISPATCH)_WINDOWS?:(.*)")
+INTERACTIVE_ONLY = re.compile(r"(?m)^SCHEDULING POLICIES:.*\bONLY_INTERACTIVE\b")
+_SHARES = re.compile(r"(?m)^USER_SHARES:((?:\s*\[[^\]]*\])+)")
+_MINUTES = re.compile(r"([\d.]+) min(?: of \S+)?")
+_SIZE = re.compile(r"(?<!\S)[\d.]+ [KMGTPE]B?\b")
+# PROCLIMIT is called TASKLIMIT since LSF 9.1.3.
+_SLOT_LIMITS = ("PROCLIMIT", "TASKLIMIT")
 _TIME_LIMITS = ("CPULIMIT", "RUNLIMIT")
 _SIZE_LIMITS = ("FILELIMIT", "DATALIMIT", "STACKLIMIT", "CORELIMIT", "MEMLIMIT", "SWAPLIMIT")
 
@@ -25,12 +32,15 @@ class QueueRecord(NamedTuple):
     users: tuple[str, ...]
     # The slots of all its unfinished jobs.
     slots: int
+    # In a fairshare queue, those who have a share. A group is not always marked as one.
+    shareholders: tuple[str, ...] = ()
+    unknown_zone: Optional[str] = None
 
 
-def parse_queues(text: str, zone: str) -> list[QueueRecord]:
+def parse_queues(text: str, zone: str, now: int) -> list[QueueRecord]:
     if text.rstrip().endswith("-----"):
         raise ValueError("no queue follows the last rule")
-    return [_record(name, body, zone) for name, body in queue_blocks(text)]
+    return [_record(name, body, zone, now) for name, body in queue_blocks(text)]
 
 
 def queue_blocks(text: str) -> list[tuple[str, str]]:
@@ -54,9 +64,9 @@ def statistics_lines(body: str) -> str:
     return "\n".join([line for line in body.split("\n") if line.strip()][:2])
 
 
-def _record(name: str, body: str, zone: str) -> QueueRecord:
+def _record(name: str, body: str, zone: str, now: int) -> QueueRecord:
     (row,) = table(statistics_lines(body), ("PRIO", "STATUS", "MAX", "NJOBS"))
-    status = re.match(r"(Open|Closed):(Act|Inact)", row["STATUS"])
+    status = re.match(r"(Open|Closed):(Act|Inact)(_W)?", row["STATUS"])
     if not status:
         raise ValueError(f"queue {name} has the status '{row['STATUS']}'")
     before, heading, after = body.partition("\nMAXIMUM LIMITS:")
@@ -64,20 +74,46 @@ def _record(name: str, body: str, zone: str) -> QueueRecord:
         defaults, maxima = _limits(before), _limits(after)
     else:
         defaults, maxima = {}, _limits(body)
-    spans = [span for line in WINDOW_LINE.findall(body) for span in line.split() if "-" in span]
+    lines, unknown_zone = WINDOW_LINE.findall(body), None
+    try:
+        windows = [window for line in lines for window in parse_windows(line, zone, now)]
+    except UnknownZoneError as error:
+        windows, unknown_zone = [], str(error)
+    # A job must also fit the slots that the queue, and one user in it, may have in all.
+    slot_limits = (maxima.get("most slots"), count(row["MAX"]), count(row.get("JL/U", "-")))
     queue = Queue(
         name,
-        accepts=status[1] == "Open",
-        dispatches=status[2] == "Act",
         priority=int(row["PRIO"]),
         max_wall_seconds=maxima.get("RUNLIMIT"),
         default_wall_seconds=defaults.get("RUNLIMIT"),
         max_cpu_seconds=maxima.get("CPULIMIT"),
         max_running_jobs=count(row["MAX"]),
         max_memory_mb=maxima.get("MEMLIMIT"),
-        run_windows=tuple(dict.fromkeys(_window(span, zone) for span in spans)),
+        run_windows=tuple(dict.fromkeys(windows)),
+        max_job_cpus=tightest(*slot_limits),
+        max_cpus_per_node=count(row.get("JL/H", "-")),
+        min_job_cpus=maxima.get("fewest slots"),
     )
-    return QueueRecord(queue, _list("HOSTS", body), _list("USERS", body), int(row["NJOBS"]))
+    if status[1] == "Closed":
+        queue = queue.refusing("it is closed")
+    if INTERACTIVE_ONLY.search(body):
+        queue = queue.refusing("it takes only interactive jobs")
+    if status[2] == "Inact":
+        queue = queue.stopped("its run window is shut" if status[3] else "it is inactive")
+    if queue.max_job_cpus == 0:
+        queue = queue.stopped("its limit on slots is 0")
+    lists = _list("HOSTS", body), _list("USERS", body)
+    return QueueRecord(queue, *lists, int(row["NJOBS"]), _shareholders(body), unknown_zone)
+
+
+def _shareholders(body: str) -> tuple[str, ...]:
+    """From `[ann, 10] [physics@, 5] [default, 1]`; none where everyone has a share."""
+    shares = _SHARES.search(body)
+    names = re.findall(r"\[\s*([^\s,\]]+)", shares[1]) if shares else []
+    if {"default", "others", EVERY}.intersection(names):
+        return ()
+    # The @ gives each of a group's members a share of their own.
+    return tuple(re.sub(r"/?@/?$", "/", name) for name in names)
 
 
 def _list(label: str, body: str) -> tuple[str, ...]:
@@ -91,27 +127,30 @@ def _limits(text: str) -> dict[str, int | None]:
     """Seconds and megabytes by label. Columns do not line up, so values pair off in order."""
     limits: dict[str, int | None] = {}
     for labels, values in LIMIT_LINES.findall(text):
-        seconds = [round(float(minutes) * 60) for minutes in re.findall(r"([\d.]+) min", values)]
-        sizes = [megabytes(size) for size in re.findall(r"(?<!\S)[\d.]+ [KMGTPE]B?\b", values)]
+        seconds = [round(float(minutes) * 60) for minutes in _MINUTES.findall(values)]
+        sizes = [megabytes(size) for size in _SIZE.findall(values)]
         for kind, found in ((_TIME_LIMITS, seconds), (_SIZE_LIMITS, sizes)):
             names = [label for label in labels.split() if label in kind]
             if len(names) != len(found):
                 raise ValueError(f"cannot read {labels.strip()} from '{values.strip()}'")
             limits.update(zip(names, found))
+        if slots := _slot_limits(labels.split(), _SIZE.sub("", _MINUTES.sub("", values))):
+            limits["most slots"] = slots[-1]
+            limits["fewest slots"] = slots[0] if len(slots) > 1 and slots[0] > 1 else None
     return limits
 
 
-def _window(span: str, zone: str) -> Window:
-    """From two of `hour`, `hour:minute` or `day:hour:minute`, where day 0 is Sunday."""
-    start, end = ([int(part) for part in point.split(":")] for point in span.split("-"))
-    if max(len(start), len(end)) > 3 or (len(start) == 3) != (len(end) == 3):
-        raise ValueError(f"'{span}' is not a time window")
-    return Window("weekly" if len(start) == 3 else "daily", _minute(start), _minute(end), zone)
-
-
-def _minute(point: list[int]) -> int:
-    day, hour, minute = point if len(point) == 3 else (1, *point, 0)[:3]
-    return (day - 1) % 7 * MINUTES_PER_DAY + hour * 60 + minute
+def _slot_limits(labels: list[str], numbers: str) -> list[int]:
+    """`[least [default]] most`, from among other limits that have one plain number each."""
+    plain = [label for label in labels if label not in _TIME_LIMITS + _SIZE_LIMITS]
+    at = next((at for at, label in enumerate(plain) if label in _SLOT_LIMITS), None)
+    if at is None:
+        return []
+    words = numbers.split()
+    own = words[at : len(words) - (len(plain) - 1 - at)]
+    if not 1 <= len(own) <= 3:
+        raise ValueError(f"cannot read {plain[at]} from '{numbers.strip()}'")
+    return list(map(int, own))
 
 
 def access_of(users: Selection) -> tuple[AccessList, ...]:
