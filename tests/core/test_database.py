@@ -11,7 +11,7 @@ RELEASED = [
     (history.FORMAT, [0x8A05FEB]),
     (pending._FORMAT, [0xEFD78E23]),
     (outbox._FORMAT, [0xF26853E0]),
-    (reports._FORMAT, [0x90F05175]),
+    (reports._FORMAT, [0x90F05175, 0x9179C801]),
 ]
 
 
