@@ -110,6 +110,8 @@ class Queue:
     min_job_gpus: int | None = None
     min_wall_seconds: int | None = None
     min_memory_mb: int | None = None
+    # For a routing queue, the local queues in which its jobs end up.
+    routes_to: tuple[str, ...] = ()
 
     def refusing(self, reason: str) -> Queue:
         """This queue, accepting no ordinary job."""

@@ -202,15 +202,16 @@ def _judge_queues(
         queue.name: _judge(farm, queue, estimators[queue.name], sightings[queue.name], now)
         for queue in farm.queues
     }
-    destinations = [
-        estimate
+    working = {
+        queue.name: estimate
         for queue in farm.queues
-        if queue.status == "production" and farm.capacity(queue).total_cpus
+        if queue.dispatches and not queue.routes_to and farm.capacity(queue).total_cpus
         if (estimate := estimates[queue.name])
-    ]
+    }
     for queue in farm.queues:
         # A queue that routes looks empty, since its jobs wait in others, and which is not known.
-        if not queue.node_names and (own := estimates[queue.name]):
+        if (queue.routes_to or not queue.node_names) and (own := estimates[queue.name]):
+            destinations = (working[name] for name in queue.routes_to or working if name in working)
             estimates[queue.name] = Estimate(*map(max, zip(own, *destinations)))
     return estimates
 
@@ -220,7 +221,7 @@ def _judge(
 ) -> Estimate | None:
     """None where the batch system hides its jobs, and so its backlog."""
     capacity, counts = farm.capacity(queue), farm.job_counts(queue)
-    # A queue with no nodes of its own, such as one that routes, is not thereby full or down.
+    # A queue with no nodes, such as one that routes to another server, is not thereby full or down.
     has_nodes = bool(queue.node_names)
     stop = _stop(queue, now) if not queue.dispatches else None
     if has_nodes and capacity.total_cpus == 0:

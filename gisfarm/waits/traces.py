@@ -11,8 +11,7 @@ from gisfarm.history.formats.swf import SwfReader, is_header, parse_job
 from gisfarm.history.logfiles import numbered_lines
 from gisfarm.history.queries import all_jobs
 from gisfarm.history.store import open_history
-from gisfarm.waits.learning import past_job
-from gisfarm.waits.replay import PastJob
+from gisfarm.waits.replay import PastJob, past_job
 
 _CANCELLED = 5
 _MAX_TITLE_LINES = 100

@@ -166,6 +166,17 @@ def test_a_shut_window_adds_the_time_until_it_opens(publisher, windows, wait):
     assert publisher.run(NOON, queue=queue)[0] == wait
 
 
+def test_a_routing_queue_with_its_destinations_nodes_waits_as_long_as_they_do():
+    queues = (
+        replace(QUEUE, accepts=False),
+        replace(QUEUE, name="calm"),
+        *(replace(QUEUE, name=f"to-{name}", routes_to=(name,)) for name in ("short", "calm")),
+    )
+    farm = sample_farm(queues=queues, nodes=(FREE,), jobs=tuple(waiting(3, NOON - HOUR)))
+    result = estimated(sample_snapshot(farm, collected_at=NOON), Lifecycle()).farm.queues
+    assert [queue.estimated_wait_seconds for queue in result] == [HOUR, 0, HOUR, 0]
+
+
 def test_hidden_jobs_make_the_wait_unknown(publisher):
     assert publisher.run(NOON, sees_all_jobs=False) == (None, None)
 

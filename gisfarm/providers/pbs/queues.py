@@ -149,7 +149,8 @@ def _routed(queue: Queue, destinations: Farm, *, leads_elsewhere: bool) -> Queue
     """A job must suit the routing queue and one destination. Another server's tell nothing."""
     others = destinations.queues
     names = dict.fromkeys(name for other in others for name in other.node_names)
-    queue = replace(queue, node_names=tuple(names))
+    ends = dict.fromkeys(name for other in others for name in other.routes_to or [other.name])
+    queue = replace(queue, node_names=tuple(names), routes_to=tuple(ends))
     if leads_elsewhere:
         return queue
     if not any(other.dispatches for other in others):

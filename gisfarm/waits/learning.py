@@ -1,1 +1,0 @@
-from gisfarm.waits.replay import past_job as past_job  # FORWARD
