@@ -4,28 +4,35 @@ Values are immutable. Instants are seconds since the epoch, units are in the nam
 means unknown or, for a limit, that there is none.
 """
 
-from gisfarm.model.farm import Farm, Node, Problem, Snapshot
+from gisfarm.model.farm import Farm, Problem, Snapshot
 from gisfarm.model.jobs import JOB_STATES, FinishedJob, GridIdentity, Job, JobState, Outcome
+from gisfarm.model.nodes import NODE_STATES, GPUModel, Node, NodeState
 from gisfarm.model.queues import AccessList, Queue, QueueStatus
+from gisfarm.model.reservations import Reservation, ReservationKind
 from gisfarm.model.usage import Capacity, JobCounts, NodeGroup
 from gisfarm.model.windows import Window
 
 __all__ = [
     "JOB_STATES",
+    "NODE_STATES",
     "AccessList",
     "Capacity",
     "Farm",
     "FinishedJob",
+    "GPUModel",
     "GridIdentity",
     "Job",
     "JobCounts",
     "JobState",
     "Node",
     "NodeGroup",
+    "NodeState",
     "Outcome",
     "Problem",
     "Queue",
     "QueueStatus",
+    "Reservation",
+    "ReservationKind",
     "Snapshot",
     "Window",
 ]

@@ -10,7 +10,9 @@ from operator import attrgetter
 from typing import Literal, NamedTuple, Optional
 
 from gisfarm.model.jobs import JOB_STATES, FinishedJob, Job, JobState
+from gisfarm.model.nodes import GPUModel, Node
 from gisfarm.model.queues import Queue, QueueStatus, tightest
+from gisfarm.model.reservations import Reservation
 from gisfarm.model.usage import Capacity, JobCounts
 
 NO_USABLE_NODE = "none of its nodes can take work"
@@ -19,29 +21,6 @@ _PLAIN_REASONS = {
     "draining": "it accepts no jobs",
     "closed": "it neither accepts nor starts jobs",
 }
-
-
-class Node(NamedTuple):
-    """An execution host."""
-
-    name: str
-    # False when down, offline, drained, closed by an administrator or unreachable.
-    # A node that sleeps to save power, or is waking, is usable.
-    usable: bool
-    cpus: Optional[int]
-    # What an ordinary new job could be given now: none that are reserved, and none on a node
-    # that is held exclusively, is being provisioned or has no memory left. GPUs likewise.
-    free_cpus: Optional[int]
-    # Without what is set aside for the system.
-    memory_mb: Optional[int] = None
-    gpus: Optional[int] = None
-    free_gpus: Optional[int] = None
-    architecture: Optional[str] = None
-    operating_system: Optional[str] = None
-    # What jobs hold, also on a node that is not usable.
-    used_cpus: Optional[int] = None
-    # Where the batch system splits a machine into several nodes, the machine's name.
-    host: Optional[str] = None
 
 
 class Problem(NamedTuple):
@@ -82,6 +61,8 @@ class Farm:
     requeue_renews_submit_time: bool = False
     # False where the part of the batch system that keeps access lists and limits did not answer.
     knows_rules: bool = True
+    # Those that are active or yet to come.
+    reservations: tuple[Reservation, ...] = ()
 
     def __post_init__(self) -> None:
         """A queue that has nodes, none of which can take work, does not dispatch."""
@@ -157,7 +138,7 @@ class Farm:
 def _capacity(
     nodes: Sequence[Node], nodes_per_job: int | None = None, cpus_per_node: int | None = None
 ) -> Capacity:
-    nodes = _machines(nodes)
+    parts, nodes = nodes, _machines(nodes)
     usable = [node for node in nodes if node.usable]
     cpus = [(node.cpus, _at_most(node.free_cpus, cpus_per_node)) for node in usable]
     total_cpus, free_cpus = _total_and_free(cpus)
@@ -180,7 +161,20 @@ def _capacity(
         max((node.cpus for node in usable if node.cpus), default=None),
         _sum(shares, nodes_per_job) if nodes else None,
         max_job_gpus,
+        total_nodes=len(parts) or None,
+        usable_nodes=sum(node.usable for node in parts) if parts else None,
+        lost_cpus=sum(node.cpus or 0 for node in nodes if not node.usable) if parts else None,
+        gpu_models=_gpu_models(parts) if total_gpus else (),
     )
+
+
+def _gpu_models(nodes: Sequence[Node]) -> tuple[GPUModel, ...]:
+    pairs = defaultdict(list)
+    for node in nodes:
+        for name, total, free in node.gpu_models if node.usable else ():
+            pairs[name].append((total, free))
+    sums = ((name, *_total_and_free(pairs[name])) for name in sorted(pairs))
+    return tuple(GPUModel(name, total or 0, free) for name, total, free in sums)
 
 
 def _machines(nodes: Sequence[Node]) -> Sequence[Node]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple, Optional
 
+from gisfarm.model.nodes import GPUModel
+
 _GROUP = re.compile(r"(\d{1,9}) x (\d{1,9}) CPUs?(?:, (\d{1,15}) MB)?(?:, (\d{1,9}) GPUs?)?")
 
 
@@ -45,6 +47,12 @@ class Capacity(NamedTuple):
     # The most that one job can get, by the queue's limits and its usable nodes together.
     max_job_cpus: Optional[int] = None
     max_job_gpus: Optional[int] = None
+    total_nodes: Optional[int] = None
+    usable_nodes: Optional[int] = None
+    # On the nodes that cannot take work, as far as they tell.
+    lost_cpus: Optional[int] = None
+    # Of the usable nodes.
+    gpu_models: tuple[GPUModel, ...] = ()
 
 
 class JobCounts(NamedTuple):
