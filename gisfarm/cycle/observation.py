@@ -12,7 +12,7 @@ from gisfarm.config import Settings
 from gisfarm.cycle.backlog import Backlog, Cursor
 from gisfarm.cycle.batch_systems import BatchSystem
 from gisfarm.cycle.last_good import LastGood, LastGoodFile
-from gisfarm.cycle.overrides import apply_overrides
+from gisfarm.cycle.overrides import apply_overrides, without_hidden_queues
 from gisfarm.errors import CollectionError, GisfarmError, StateError
 from gisfarm.grid import add_grid_information
 from gisfarm.grid.cache import Cache
@@ -52,6 +52,7 @@ class Observation:
         self._file = LastGoodFile(self._folder, self.snapshot.id)
         self._grid_cache = Cache(self._folder, self.snapshot.id)
         self._previous: LastGood | None = None
+        self._doubts_cursor = False
         # A recording's clock stands at the time when it was made.
         self._batch_time = self.runner.now
         stored = None if system.replay else self._file.cursor()
@@ -78,6 +79,8 @@ class Observation:
             self._previous = self._file.load()
         except StateError as error:
             self.complaints.append(error)
+            # The span that was asked for came from this file's header, which may be wrong too.
+            self._doubts_cursor = True
         self.serial = self.previous_serial = self._previous.serial if self._previous else None
 
     def take(self, answer: Callable[[], Farm]) -> None:
@@ -86,6 +89,7 @@ class Observation:
             self.collected = answer()
         except CollectionError as error:
             self.snapshot = self._stale(error)
+            self._hide_in_stale_data()
             message = f"{self.snapshot.name} is stale: {error}"
             self.complaints.append(GisfarmError(message, remedy=error.remedy))
             return
@@ -144,6 +148,8 @@ class Observation:
         """Store the grid cache and the snapshot."""
         self._grid_cache.save()
         cursor = self._cursor.after(self.snapshot.farm, self._batch_time)
+        if self._doubts_cursor:
+            cursor = Cursor.first(self._batch_time)
         last_good = LastGood(
             self.snapshot,
             str(self.serial),
@@ -173,3 +179,12 @@ class Observation:
             # After the clock has jumped back, the data's age is not known.
             expired=not collected_at - self._settings.validity <= self._now <= valid_until,
         )
+
+    def _hide_in_stale_data(self) -> None:
+        """A queue that has been hidden since then must not wait for the batch system."""
+        old = self.snapshot.farm
+        farm = without_hidden_queues(old, self.system.settings)
+        if len(farm.queues) < len(old.queues):
+            self.snapshot = replace(self.snapshot, farm=farm)
+            self.changes = compare_jobs(old.jobs, farm.jobs)[1]
+            self.serial = os.urandom(8).hex()

@@ -31,19 +31,22 @@ def matches(pattern: str, queue_name: str) -> bool:
 
 def apply_overrides(farm: Farm, settings: JobManagerSettings, now: int, zone: str) -> Farm:
     """Override and hide queues. Every job of the result is in queues of the result."""
-    farm = _without_repeats(farm)
-    shown, hidden = [], []
+    farm = without_hidden_queues(_without_repeats(farm), settings)
+    queues = (_overridden(one, _overrides(settings, one.name), now, zone) for one in farm.queues)
+    return replace(farm, cluster_name=settings.cluster or farm.cluster_name, queues=tuple(queues))
+
+
+def without_hidden_queues(farm: Farm, settings: JobManagerSettings) -> Farm:
+    """Their jobs go with them, and so do the nodes that no other queue has."""
+    shown: list[Queue] = []
+    hidden: list[Queue] = []
     for queue in farm.queues:
-        if _is_hidden(settings, queue.name):
-            hidden.append(queue)
-        else:
-            shown.append(_overridden(queue, _overrides(settings, queue.name), now, zone))
+        (hidden if _is_hidden(settings, queue.name) else shown).append(queue)
     hidden_nodes = {name for queue in hidden for name in queue.node_names}
     if hidden_nodes:
         hidden_nodes.difference_update(*(queue.node_names for queue in shown))
     farm = replace(
         farm,
-        cluster_name=settings.cluster or farm.cluster_name,
         queues=tuple(shown),
         nodes=tuple(node for node in farm.nodes if node.name not in hidden_nodes),
         finished_jobs=_finished_in_shown_queues(farm, settings),
@@ -115,13 +118,14 @@ def _overridden(queue: Queue, overrides: list[QueueSettings], now: int, zone: st
             if getattr(override, setting) not in (None, ()):
                 fields[field] = getattr(override, setting)
         if override.run_windows:
-            windows = tuple(Window.parse(text, zone) for text in override.run_windows)
-            is_open = any(window.is_open(now) for window in windows)
-            fields.update(run_windows=windows, dispatches=queue.dispatches and is_open)
+            fields["run_windows"] = tuple(Window.parse(text, zone) for text in override.run_windows)
         status = override.status or status
     if status:
         fields["accepts"] = status in ("production", "queueing")
         fields["dispatches"] = status in ("production", "draining")
+        fields["status_info"] = None if status == "production" else "the site's settings say so"
+    elif "run_windows" in fields and not any(one.is_open(now) for one in fields["run_windows"]):
+        queue = queue.stopped("it is outside its run windows")
     return replace(queue, **fields) if fields else queue
 
 

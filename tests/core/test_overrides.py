@@ -67,3 +67,14 @@ def test_what_is_listed_twice_is_published_once_and_reported():
     farm = overridden("{}", queues=(Queue("short"),) * 2, jobs=(sample_job(),) * 2)
     assert (len(farm.queues), len(farm.jobs)) == (1, 1)
     assert "listed twice" in farm.problems[0].public
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        ("status: closed", "the site's settings say so"),
+        ("run_windows: 20:00-06:00", "it is outside its run windows"),
+    ],
+)
+def test_a_queue_that_the_settings_stop_says_why(setting, reason):
+    assert overridden(f"{{short: {{{setting}}}}}").queues[0].status_info == reason

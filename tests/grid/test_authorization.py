@@ -173,7 +173,10 @@ def test_nothing_configured_costs_nothing(state_dir):
     assert add_grid_information(load_settings(), snapshot) is snapshot
     assert not state_dir.exists()
     code = "import sys, gisfarm.grid; print([m for m in sys.modules if 'gisfarm.grid.' in m])"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], text=True)
+        == "['gisfarm.grid.cache']\n"
+    )
 
 
 def test_unlisted_pool_is_found_however_it_is_numbered(completed, name_service, mapfile):

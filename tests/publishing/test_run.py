@@ -195,6 +195,27 @@ def test_no_job_of_a_hidden_queue_enters_the_history(directory, site, configure)
     assert history() == [("4", "completed")]
 
 
+def test_a_queue_is_hidden_also_while_the_batch_system_is_down(directory, site, configure):
+    site.submit("1", "secret"), site.submit("2")
+    go()
+    configure("host: ce\njobmanagers: [{provider: slurm, queues: {secret: {hide: true}}}]")
+    for site.is_up in (False, False, True):
+        assert go()[0] == (0 if site.is_up else 3)
+        entries = directory.search()
+        assert [*by_name(entries, "farmQueueName"), *by_name(entries, "farmLocalJobID")] == [
+            "short",
+            "2",
+        ]
+
+
+def test_a_damaged_header_does_not_send_the_history_back_for_years(directory, site, state_dir):
+    go()
+    (file,) = state_dir.glob("snapshots/*")
+    file.write_bytes(file.read_bytes().replace(b'"complete_until":1', b'"complete_until":'))
+    assert "the last good data cannot be read" in go()[1]
+    assert go()[:2] == (0, "")
+
+
 def test_a_gap_is_asked_for_again_when_accounting_fails(directory, site):
     go()
     site.now += HOUR
