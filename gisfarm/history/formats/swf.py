@@ -92,8 +92,11 @@ def _fields(line: str) -> list[str]:
 
 
 def _truncated(word: str) -> int:
+    if "," in word:
+        # Before three digits, a comma may also part thousands.
+        word = re.sub(r",(?!\d{3}$)", ".", word)
     try:
-        if math.isfinite(number := float(re.sub(r",(?!\d{3}$)", ".", word))):
+        if math.isfinite(number := float(word)):
             return int(number)
     except ValueError:
         pass

@@ -93,7 +93,7 @@ def written_time(name: str, text: str) -> datetime:
 
 def instants_of(written: datetime, zone: tzinfo | None) -> Sequence[int]:
     """What a time can mean: two instants in the hour that the end of summer time repeats."""
-    local = written if written.tzinfo else written.replace(tzinfo=zone)
+    local = written if written.tzinfo or not zone else written.replace(tzinfo=zone)
     try:
         return sorted({int(local.timestamp()), int(local.replace(fold=1).timestamp())})
     except (OverflowError, OSError):

@@ -155,6 +155,8 @@ class SacctReader(Reader):
     def _is_step(self, table: Table, job_id: str, row: Row) -> bool:
         """pandas turns the job 12 into 12.0, and spreadsheets turn the step 12.0 into 12."""
         parent, dot, _ = job_id.partition(".")
+        if not (dot or table.resaved):
+            return False
         if not _NUMBER.fullmatch(job_id):
             return bool(_STEP.fullmatch(job_id))
         follows = parent == self._last_id
@@ -241,7 +243,7 @@ class SacctReader(Reader):
             self.origin.note(
                 "warning: sacct's times have no seconds, so each may be a minute early"
             )
-        return [values.parse_instant(str(one)) for one in instants_of(written, self._zone)]
+        return [one if 0 < one < _UNSET[0] else None for one in instants_of(written, self._zone)]
 
 
 def _likeliest_times(
@@ -324,6 +326,7 @@ def _exit_code(text: str | None) -> int | None:
     return values.parse_exit_code(text or "")
 
 
+@lru_cache(maxsize=1024)
 def _size(name: str, text: str | None) -> str:
     """A size as Slurm writes it, or none. Old releases end one that they lack with `?`."""
     if not text or "?" in text:
@@ -337,12 +340,13 @@ def _size(name: str, text: str | None) -> str:
 
 
 def _resident_mb(row: Row) -> int | None:
-    return values.parse_resident_mb(_size("MaxRSS", row.get("maxrss"))) or None
+    size = _size("MaxRSS", row.get("maxrss"))
+    return values.parse_resident_mb(size) or None if size else None
 
 
 def _requested_mb(row: Row, cpus: int | None, nodes: int | None) -> int | None:
     """ReqTRES has the total. Before Slurm 21.08, ReqMem ends in `c` or `n`: per CPU or node."""
-    in_total = values.parse_resources(row.get("reqtres", "")).get("mem")
+    in_total = values.parse_resources(row["reqtres"]).get("mem") if "reqtres" in row else None
     for text in filter(None, (in_total, row.get("reqmem"))):
         size = _size("ReqMem", text.rstrip("cnCN"))
         times = {"c": cpus, "n": nodes}.get(text[-1].lower(), 1)
