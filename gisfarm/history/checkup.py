@@ -47,7 +47,7 @@ def _findings(history: History) -> Iterator[Finding]:
                 "warning",
                 f"history: the outcome of {vanished} of the last {len(recent)} jobs "
                 f"of {cluster} is not known",
-                "publish more often than the batch system forgets finished jobs (Slurm: MinJobAge; "
-                "PBS: job_history_enable or keep_completed; LSF: CLEAN_PERIOD), "
+                "publish more often than the batch system forgets finished jobs (the manual's "
+                "page on the history names the setting), "
                 "or import its accounting log with `gisfarm history import`",
             )

@@ -218,7 +218,8 @@ class Store:
         if monitor is None:
             # Kept for as long as its tasks begin.
             execute("UPDATE jobs SET is_stand_in = 1, last_seen = ? WHERE id = ?", (now, source))
-        self._hand_on(source, monitor, "SELECT ? AS id", job)
+        for reading in self._bequest(source, monitor, job):
+            execute("INSERT INTO latest VALUES (?, ?, ?, ?, ?, ?)", (job, *reading))
         for *stamp, status in self._timeline(source):
             if status in (statuses.SUBMITTED, statuses.CANCELLED):
                 self._add_status(job, _Stamp(*stamp), status)
@@ -229,26 +230,34 @@ class Store:
         """A submission may be reported after its tasks have begun, and a cancellation always is."""
         execute, ids = self._database.execute, (arrival.datagram.job, arrival.datagram.task)
         heirs = "SELECT id, state FROM jobs WHERE parent = ? AND task = ?"
-        if not execute(f"{heirs} LIMIT 1", ids).fetchall():
+        if not (newest := execute(f"{heirs} ORDER BY id DESC LIMIT 1", ids).fetchone()):
             return
+        # An array may have very many tasks, so they are visited only for what the newest lacks.
         status = values.get("Status")
         if row.parent is None and row.monitor is None:
             execute("UPDATE jobs SET is_stand_in = 1 WHERE id = ?", (row.number,))
         if row.parent is None and (row.monitor is None or status == statuses.SUBMITTED):
-            self._hand_on(row.number, row.monitor, heirs, *ids)
-        if status in (statuses.SUBMITTED, statuses.CANCELLED):
+            for reading in self._bequest(row.number, row.monitor, newest[0]):
+                copy = f"INSERT OR IGNORE INTO latest SELECT id, ?, ?, ?, ?, ? FROM ({heirs})"
+                execute(copy, (*reading, *ids))
+        is_first = [entry[3] for entry in self._timeline(row.number)].count(status) == 1
+        if is_first and status in (statuses.SUBMITTED, statuses.CANCELLED):
             for job, state in execute(heirs, ids).fetchall():
                 if status == statuses.SUBMITTED or state in ("submitted", "running", "killed"):
                     self._add_status(job, stamp, str(status))
 
-    def _hand_on(self, source: int, monitor: int | None, heirs: str, *parameters: object) -> None:
-        """Copy what others than its monitor have said of a row to the rows that `heirs` selects."""
-        execute = self._database.execute
-        said = "SELECT name, key, value, time, instance, sequence FROM latest JOIN keys ON id = key"
-        for name, *reading in execute(f"{said} WHERE job = ?", (source,)).fetchall():
-            if name not in _NOT_INHERITED and (monitor is None or reading[3] != monitor):
-                copy = f"INSERT OR IGNORE INTO latest SELECT id, ?, ?, ?, ?, ? FROM ({heirs})"
-                execute(copy, (*reading, *parameters))
+    def _bequest(self, source: int, monitor: int | None, heir: int) -> list[list[Any]]:
+        """What others than its monitor have said of a row, and an heir lacks."""
+        said = self._database.execute(
+            "SELECT name, key, value, time, instance, sequence FROM latest JOIN keys ON id = key"
+            " WHERE job = ? AND key NOT IN (SELECT key FROM latest WHERE job = ?)",
+            (source, heir),
+        )
+        return [
+            reading
+            for name, *reading in said
+            if name not in _NOT_INHERITED and (monitor is None or reading[3] != monitor)
+        ]
 
     def _set_latest(self, job: int, stamp: _Stamp, keyed: dict[int, Value]) -> None:
         flat = list(itertools.chain.from_iterable(keyed.items()))

@@ -86,3 +86,17 @@ def test_neither_a_requeue_nor_an_outage_ends_a_job(own_slurm, directory):
     own_slurm.wait_for_state(job_id, "CANCELLED")
     publish(directory)
     assert [(job.local_id, job.outcome) for job in stored()] == [(job_id, "cancelled")]
+
+
+def test_a_requeue_without_accounting_keeps_both_runs(own_slurm, directory):
+    job = own_slurm.submit("--requeue")
+    own_slurm.wait_for_state(job, "RUNNING")
+    publish(directory)
+    own_slurm.run("scontrol", "requeue", job)
+    own_slurm.wait_for_state(job, "PENDING")
+    publish(directory)
+    own_slurm.run("scancel", job)
+    own_slurm.wait_for_state(job, "CANCELLED")
+    publish(directory)
+    runs = [(one.local_id, one.outcome, one.start_time is not None) for one in stored()]
+    assert runs == [(job, "unknown", True), (job, "cancelled", False)]
