@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from gisfarm.model import Queue as Queue
     from gisfarm.model import Snapshot as Snapshot
     from gisfarm.model import Window as Window
-    from gisfarm.monitor.reporting import Reporter as Reporter
+    from gisfarm.monitor.reporter import Reporter as Reporter
     from gisfarm.providers.base import Provider as Provider
     from gisfarm.runner import Runner as Runner
 
@@ -49,7 +49,7 @@ _NAMES_BY_MODULE = {
     "matching": "Match MatchResult Rejection match_queues",
     "model": "AccessList Farm FinishedJob GridIdentity Job JobState Node Problem Queue Snapshot "
     "Window",
-    "monitor.reporting": "Reporter",
+    "monitor.reporter": "Reporter",
     "providers.base": "Provider",
     "runner": "Runner",
 }

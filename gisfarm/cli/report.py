@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     from gisfarm.config.loading import load_settings
     from gisfarm.monitor import channel
     from gisfarm.monitor.keys import describe, typed
-    from gisfarm.monitor.reporting import JOB_VARIABLE, Reporter
+    from gisfarm.monitor.reporter import JOB_VARIABLE, Reporter
 
     texts = _texts(args)
     is_own_job = not (args.new or args.to or args.task or args.job)
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _texts(args: argparse.Namespace) -> dict[str, str]:
-    from gisfarm.monitor.reporting import checked_key
+    from gisfarm.monitor.reporter import checked_key
 
     if args.new and args.job:
         raise UsageError("--new makes the job id, so --job cannot give one")

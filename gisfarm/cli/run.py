@@ -10,7 +10,7 @@ from gisfarm.cli._arguments import NO_DESTINATION, add_job_arguments
 from gisfarm.errors import GisfarmError, UsageError
 
 if TYPE_CHECKING:
-    from gisfarm.monitor.watching import Plan
+    from gisfarm.monitor.watcher import Plan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from gisfarm.monitor.processes import warn
-    from gisfarm.monitor.supervising import run_monitored, run_unmonitored
+    from gisfarm.monitor.supervisor import run_monitored, run_unmonitored
 
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
@@ -44,8 +44,8 @@ def _plan(args: argparse.Namespace) -> Plan:
     from gisfarm.config.settings import Settings
     from gisfarm.monitor.keys import PARENT
     from gisfarm.monitor.processes import warn
-    from gisfarm.monitor.reporting import DESTINATION_VARIABLE, Reporter
-    from gisfarm.monitor.watching import Plan
+    from gisfarm.monitor.reporter import DESTINATION_VARIABLE, Reporter
+    from gisfarm.monitor.watcher import Plan
 
     try:
         settings = load_settings(args.config)
@@ -70,7 +70,7 @@ def _plan(args: argparse.Namespace) -> Plan:
 def _command_id(rank: str | None) -> tuple[str | None, str | None]:
     """The id to report under, and the one from the submission if that is another."""
     from gisfarm.monitor.channel import FILE_VARIABLE
-    from gisfarm.monitor.reporting import inherited_job
+    from gisfarm.monitor.reporter import inherited_job
 
     job, array = inherited_job()
     # Below another monitor the id is taken: `report` on other nodes could not tell the two apart.

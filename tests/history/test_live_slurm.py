@@ -71,7 +71,7 @@ def test_sacct_imported_before_and_after_publish_merges_with_it(own_slurm, direc
     assert [job.outcome for job in stored()] == ["completed", "failed"]
 
 
-def test_neither_a_requeue_nor_an_outage_ends_a_job(own_slurm, directory):
+def test_a_requeue_ends_one_run_and_an_outage_ends_none(own_slurm, directory):
     job_id = own_slurm.submit("--requeue")
     own_slurm.wait_for_state(job_id, "RUNNING")
     publish(directory)
@@ -80,23 +80,13 @@ def test_neither_a_requeue_nor_an_outage_ends_a_job(own_slurm, directory):
     publish(directory)
     own_slurm.stop_controller()
     directory.gisfarm("publish", "--provider", "slurm", expect=3)
-    assert stored() == []
+    (first,) = stored()
+    assert (first.outcome, bool(first.start_time)) == ("unknown", True)
     own_slurm.start_controller()
     own_slurm.run("scancel", job_id)
     own_slurm.wait_for_state(job_id, "CANCELLED")
     publish(directory)
-    assert [(job.local_id, job.outcome) for job in stored()] == [(job_id, "cancelled")]
-
-
-def test_a_requeue_without_accounting_keeps_both_runs(own_slurm, directory):
-    job = own_slurm.submit("--requeue")
-    own_slurm.wait_for_state(job, "RUNNING")
-    publish(directory)
-    own_slurm.run("scontrol", "requeue", job)
-    own_slurm.wait_for_state(job, "PENDING")
-    publish(directory)
-    own_slurm.run("scancel", job)
-    own_slurm.wait_for_state(job, "CANCELLED")
-    publish(directory)
-    runs = [(one.local_id, one.outcome, one.start_time is not None) for one in stored()]
-    assert runs == [(job, "unknown", True), (job, "cancelled", False)]
+    assert [(job.local_id, job.outcome) for job in stored()] == [
+        (job_id, "unknown"),
+        (job_id, "cancelled"),
+    ]

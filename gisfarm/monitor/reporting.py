@@ -1,1 +1,0 @@
-from gisfarm.monitor.reporter import *  # noqa: F403  # FORWARD

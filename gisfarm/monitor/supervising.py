@@ -1,1 +1,0 @@
-from gisfarm.monitor.supervisor import *  # noqa: F403  # FORWARD

@@ -1,1 +1,0 @@
-from gisfarm.monitor.watcher import *  # noqa: F403  # FORWARD
