@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import codecs
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gisfarm.errors import CollectionError
 
 # Output that is not read as a stream, and one record of a stream, must fit in memory.
 MAX_TEXT_CHARACTERS = 64 * 1024 * 1024
+CUT_OFF = "printed output that is cut off or in an unknown shape"
 _QUOTED_CHARACTERS = 300
 
 
@@ -46,16 +47,23 @@ class Command(ABC):
 
     def records(self, terminator: str = "\n", *, check: bool = True) -> Iterator[str]:
         """Yield records without their terminator. Output that stops inside one is a failure."""
-        rest = ""
-        for chunk in self.chunks():
-            *complete, rest = (rest + chunk).split(terminator)
-            yield from complete
-            if len(rest) > MAX_TEXT_CHARACTERS:
-                raise self.failure("printed a record of more than 64 MB")
+        rest = yield from self.pieces(self.chunks(), lambda text: text.split(terminator))
         if check:
             self.check()
         if rest.strip():
-            raise self.failure("printed output that is cut off or in an unknown shape")
+            raise self.failure(CUT_OFF)
+
+    def pieces(
+        self, chunks: Iterable[str], split: Callable[[str], list[str]]
+    ) -> Generator[str, None, str]:
+        """Yield the pieces of this command's `chunks` that are complete, and return the rest."""
+        rest = ""
+        for chunk in chunks:
+            *complete, rest = split(rest + chunk)
+            yield from complete
+            if len(rest) > MAX_TEXT_CHARACTERS:
+                raise self.failure("printed a record of more than 64 MB")
+        return rest
 
     def result(self) -> Result:
         """Wait for the command, whatever its exit code."""

@@ -16,9 +16,10 @@ from gisfarm.model import Job
 from gisfarm.providers.lsf import values
 from gisfarm.providers.lsf.jobs import Listing, says_no_jobs
 from gisfarm.providers.lsf.long_listing import JOB_ID, Header, parse_record
-from gisfarm.providers.lsf.output import CUT_OR_UNKNOWN, RULE, pieces
+from gisfarm.providers.lsf.output import RULE, pieces
 from gisfarm.providers.lsf.values import Calendar
 from gisfarm.runner import Command
+from gisfarm.runner.base import CUT_OFF
 
 HEADING = "JOBID   USER    STAT  QUEUE      FROM_HOST   EXEC_HOST   JOB_NAME   SUBMIT_TIME"
 _ROW = re.compile(r"(\d+)(?:\[\d+\])? +(\S+) +([A-Z]+) +(\S+) +\S+ +")
@@ -117,7 +118,7 @@ def read_roll(command: Command) -> Roll | None:
     if command.exit_code or (not has_heading and says_no_jobs(command, "")):
         return None
     if not has_heading or last_line.strip():
-        raise command.failure(CUT_OR_UNKNOWN)
+        raise command.failure(CUT_OFF)
     return roll
 
 

@@ -9,9 +9,10 @@ from typing import NamedTuple, Optional
 from gisfarm.model import FinishedJob, Job
 from gisfarm.providers.lsf import values
 from gisfarm.providers.lsf.jobs import Listing, says_no_jobs
-from gisfarm.providers.lsf.output import CUT_OR_UNKNOWN, RULE, megabytes, pieces, without_waiting
+from gisfarm.providers.lsf.output import RULE, megabytes, pieces, without_waiting
 from gisfarm.providers.lsf.values import Calendar
 from gisfarm.runner import Command
+from gisfarm.runner.base import CUT_OFF
 
 JOB_ID = re.compile(r"\s*Job (?:Id )?<(\d{1,18}(?:\[\d{1,18}\])?)>")
 SUBMITTED = ": Submitted from host <"
@@ -71,7 +72,7 @@ def read_long_listing(command: Command, calendar: Calendar) -> Listing:
     if is_alone and not record.strip():
         raise command.failure("printed nothing, not even that there are no jobs", command.stderr)
     if TRAILER not in record or not _WHOLE_TRAILER.search(record, record.rindex(TRAILER)):
-        raise command.failure(CUT_OR_UNKNOWN)
+        raise command.failure(CUT_OFF)
     _add(listing, unwrap(record) if wrapped else record, calendar)
     return listing
 

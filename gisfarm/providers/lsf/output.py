@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
 from gisfarm.runner import Command
-from gisfarm.runner.base import MAX_TEXT_CHARACTERS
+from gisfarm.runner.base import CUT_OFF
 
 T = TypeVar("T")
 
-CUT_OR_UNKNOWN = "printed output that is cut off or in an unknown shape"
 RULE = re.compile(r"\n-----+ *\n")
 _WAITING = re.compile(r"\A(?:\s*\n|(?!Job ).*(?:Please wait|still trying).*\n)+")
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3, "E": 1024**4}
@@ -27,12 +26,7 @@ def chunks(command: Command) -> Iterator[str]:
 
 def pieces(command: Command, separator: re.Pattern[str]) -> Iterator[str]:
     """Stream what lies between separators. The last piece is all that follows the last one."""
-    rest = ""
-    for chunk in chunks(command):
-        *complete, rest = separator.split(rest + chunk)
-        yield from complete
-        if len(rest) > MAX_TEXT_CHARACTERS:
-            raise command.failure("printed a record of more than 64 MB")
+    rest = yield from command.pieces(chunks(command), separator.split)
     yield rest
 
 
@@ -63,11 +57,11 @@ def _parsed(command: Command, text: str, parse: Callable[[str], T]) -> T:
     if not text.strip():
         raise command.failure("printed nothing", command.stderr)
     if not text.rstrip(" ").endswith("\n"):
-        raise command.failure(CUT_OR_UNKNOWN, "the last line is incomplete")
+        raise command.failure(CUT_OFF, "the last line is incomplete")
     try:
         return parse(text)
     except ValueError as error:
-        raise command.failure(CUT_OR_UNKNOWN, str(error)) from None
+        raise command.failure(CUT_OFF, str(error)) from None
 
 
 def table(text: str, needed: Sequence[str]) -> list[dict[str, str]]:

@@ -26,7 +26,7 @@ from gisfarm.providers.lsf.groups import EVERY, NO_GROUPS, Groups, expand, membe
 from gisfarm.providers.lsf.jobs import BASIC_FIELDS, FIELDS, Listing, read_json_listing
 from gisfarm.providers.lsf.long_listing import read_long_listing
 from gisfarm.providers.lsf.output import (
-    CUT_OR_UNKNOWN,
+    CUT_OFF,
     Product,
     T,
     parse_product,
@@ -36,6 +36,7 @@ from gisfarm.providers.lsf.output import (
 from gisfarm.providers.lsf.reservations import NO_RESERVATIONS, reserved_slots
 from gisfarm.providers.lsf.values import Calendar
 from gisfarm.runner import Command, Runner
+from gisfarm.runner.base import CUT_OFF
 from gisfarm.runner.replay import NOT_RECORDED_EXIT_CODE
 
 if TYPE_CHECKING:
@@ -158,9 +159,9 @@ class LsfProvider(Provider):
             its_hosts = expand(record.hosts, host_groups)
             if its_hosts.unknown_groups:
                 group = its_hosts.unknown_groups[0]
-                raise CollectionError(f"`bmgroup` {CUT_OR_UNKNOWN}", detail=f"no group {group}")
+                raise CollectionError(f"`bmgroup` {CUT_OFF}", detail=f"no group {group}")
             if lost_hosts := lost.intersection(its_hosts.included):
-                raise bhosts.failure(CUT_OR_UNKNOWN, f"no host {min(lost_hosts)}")
+                raise bhosts.failure(CUT_OFF, f"no host {min(lost_hosts)}")
             if record.unknown_zone:
                 public = f"the run windows of queue {record.queue.name} are in an unknown time zone"
                 self._problems.append(Problem(public, record.unknown_zone))
@@ -270,7 +271,7 @@ class LsfProvider(Provider):
                 raise
             after = before
         if lost := after.keys() - before.keys():
-            raise long_queues.failure(CUT_OR_UNKNOWN, f"no queue {min(lost)}")
+            raise long_queues.failure(CUT_OFF, f"no queue {min(lost)}")
         return Counted.between(before, after)
 
     def _verify(self, listing: Listing, command: Command, counted: Counted) -> None:
@@ -291,7 +292,7 @@ class LsfProvider(Provider):
                 "if `bjobs -u all` does list every job, reset the counters: badmin reconfig",
             )
         if len(listing.unreadable) > 1 and not (listing.jobs or listing.finished):
-            raise command.failure(CUT_OR_UNKNOWN, "no record can be read")
+            raise command.failure(CUT_OFF, "no record can be read")
         if roll:
             match_roll(listing, roll, self._calendar, lists_finished="-a" in command.argv)
 

@@ -7,9 +7,8 @@ from datetime import datetime
 from functools import lru_cache
 
 from gisfarm.model import Job, JobState, Outcome
-from gisfarm.model.windows import WEEKDAYS, time_zone
+from gisfarm.model.windows import MONTHS, WEEKDAYS, time_zone
 
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # The letter after a time says whether it is an estimate.
 _DATE = re.compile(
     r"(?:(\w{3}) )?(\w{3}) +(\d\d?) (\d\d):([0-5]\d)(?::([0-6]\d))?(?: (\d{4}))?(?: [ELX])?"
@@ -95,13 +94,13 @@ class Calendar:
     def text(self, instant: int) -> str:
         """The fullest form that `instant` reads."""
         local = datetime.fromtimestamp(instant, self._zone)
-        date = f"{_MONTHS[local.month - 1]} {local.day:2} {local:%H:%M:%S %Y}"
+        date = f"{MONTHS[local.month - 1]} {local.day:2} {local:%H:%M:%S %Y}"
         return f"{WEEKDAYS[local.weekday()]} {date}"
 
     def _start_of_hour(
         self, weekday: str | None, month: str, day: str, hour: str, year: str | None
     ) -> int:
-        in_year = (_MONTHS.index(month) + 1, int(day), int(hour))
+        in_year = (MONTHS.index(month) + 1, int(day), int(hour))
         if year:
             return int(datetime(int(year), *in_year, tzinfo=self._zone).timestamp())
         # A weekday all but names the year, so it is believed even where the clocks are far apart.

@@ -9,9 +9,10 @@ from sys import intern
 
 from gisfarm.model import FinishedJob, Job, JobState
 from gisfarm.providers.pbs import values
-from gisfarm.providers.pbs.output import CUT_OFF, Attributes, read_job_records
+from gisfarm.providers.pbs.output import Attributes, read_job_records
 from gisfarm.providers.pbs.values import parse_duration, parse_instant, parse_integer
 from gisfarm.runner import Command
+from gisfarm.runner.base import CUT_OFF
 
 _STATES: dict[str, JobState] = {
     "R": "running",

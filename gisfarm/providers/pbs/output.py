@@ -13,7 +13,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from gisfarm.runner import Command
-from gisfarm.runner.base import MAX_TEXT_CHARACTERS
+from gisfarm.runner.base import CUT_OFF
 
 Attributes = dict[str, str]
 Records = dict[str, Attributes]
@@ -22,7 +22,6 @@ Records = dict[str, Attributes]
 PBS_HOME = re.compile(r"^PBS_HOME=[\"']?(/[^\"'\r\n]*)", re.M)
 # qstat breaks long values with this, even in the middle of a word.
 WRAP = "\n\t"
-CUT_OFF = "printed output that is cut off or in an unknown shape"
 
 _ATTRIBUTE = re.compile(r"\n +(\S+) = ?(.*)")
 # Not an XML parser: Torque prints control characters raw, and one job must not spoil the rest.
@@ -79,14 +78,9 @@ def split_output(command: Command, element: str) -> Pieces:
     terminator = f"</{element}>" if is_xml else "\n\n"
 
     def pieces() -> Iterator[str]:
-        rest = ""
-        for chunk in chain([first], chunks):
-            # A terminal (`ssh -t`) adds carriage returns.
-            rest += chunk if is_xml else chunk.replace("\r", "")
-            *complete, rest = rest.split(terminator)
-            yield from complete
-            if len(rest) > MAX_TEXT_CHARACTERS:
-                raise command.failure("printed a record of more than 64 MB")
+        # A terminal (`ssh -t`) adds carriage returns.
+        text = (chunk if is_xml else chunk.replace("\r", "") for chunk in chain([first], chunks))
+        rest = yield from command.pieces(text, lambda read: read.split(terminator))
         command.check()
         rest = rest.strip()
         if not (_XML_END.fullmatch(rest) if is_xml else not rest):

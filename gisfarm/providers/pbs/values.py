@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 from functools import lru_cache
 
 from gisfarm.model import Outcome
+from gisfarm.model.windows import MONTHS
 
 PRO_WORD_BYTES = 8
 TORQUE_WORD_BYTES = 4
@@ -15,7 +16,6 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _DURATION = re.compile(r"(?:(?:(?:(\d{1,9}):)?(\d{1,12}):)?(\d{1,12}):)?(\d{1,15})(?:\.\d*)?")
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([kmgtp]?)([bw]?)")
 _DATE = re.compile(r"\w{3} (\w{3}) +(\d\d?) (\d\d):(\d\d):(\d\d) (\d{4})")
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _YEAR_10000 = 253_402_300_800
 _SLOT_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
 
@@ -61,7 +61,7 @@ def parse_instant(text: str | None) -> int | None:
 @lru_cache(maxsize=4096)
 def _start_of_hour(year: str, month: str, day: str, hour: str) -> int | None:
     try:
-        number = _MONTHS.index(month) + 1
+        number = MONTHS.index(month) + 1
         start = datetime(int(year), number, int(day), int(hour), tzinfo=timezone.utc)
     except ValueError:
         return None
