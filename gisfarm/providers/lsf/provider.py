@@ -26,7 +26,6 @@ from gisfarm.providers.lsf.groups import EVERY, NO_GROUPS, Groups, expand, membe
 from gisfarm.providers.lsf.jobs import BASIC_FIELDS, FIELDS, Listing, read_json_listing
 from gisfarm.providers.lsf.long_listing import read_long_listing
 from gisfarm.providers.lsf.output import (
-    CUT_OFF,
     Product,
     T,
     parse_product,
