@@ -21,7 +21,7 @@ from gisfarm.errors import CollectionError
 from gisfarm.history.recorder import record_ended_jobs
 from gisfarm.ldif import parse_dn, parse_entries
 from gisfarm.model.changes import JobChanges
-from gisfarm.schemas.trees import format_trees
+from gisfarm.schemas.tree import format_trees
 from tests.support.command import CHECKOUT
 from tests.support.samples import sample_snapshot
 from tests.support.standins import RECORDINGS

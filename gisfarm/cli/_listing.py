@@ -19,7 +19,6 @@ from gisfarm.directory.reader import Reader
 from gisfarm.directory.records import rows_of
 from gisfarm.errors import EXIT_OK, UsageError
 from gisfarm.formats import duration, iso_time, value_of
-from gisfarm.formats import shown as shown  # FORWARD
 from gisfarm.tables import print_table, write_csv, write_json
 
 if TYPE_CHECKING:

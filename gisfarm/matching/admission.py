@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Optional
@@ -115,17 +116,26 @@ def _lack_of_nodes(queue: PublishedQueue, size: Size) -> Iterator[Reason]:
         if one.cpus >= size.cpus_per_node and (one.memory_mb or size.memory_mb) >= size.memory_mb
     ]
     most_nodes = size.nodes or queue.max_job_nodes
-    # A job that needs many CPUs takes the widest nodes, and one that needs GPUs those with most.
-    choices = (
-        _offered(sorted(suitable, key=order, reverse=True), most_nodes)
-        for order in (lambda one: (one.cpus, one.gpus), lambda one: (one.gpus, one.cpus))
-    )
+    widest = sorted(suitable, key=lambda one: (one.cpus, one.gpus), reverse=True)
+    choices = (_offered(order, most_nodes) for order in (widest, _gpus_first(widest, size.gpus)))
     if groups and not any(
         nodes >= (size.nodes or 1) and cpus >= size.cpus and gpus >= size.gpus
         for nodes, cpus, gpus in choices
     ):
         shown = "; ".join(map(str, groups[:5])) + "; ..." * (len(groups) > 5)
         yield Reason(f"nodes for {size}", f"its usable nodes are {shown}")
+
+
+def _gpus_first(groups: Sequence[NodeGroup], gpus: int) -> list[NodeGroup]:
+    """The same nodes, with the fewest that have so many GPUs moved to the front."""
+    front, rest = [], list(groups)
+    for at, group in sorted(enumerate(groups), key=lambda pair: -pair[1].gpus):
+        if gpus > 0 and group.gpus:
+            taken = min(group.nodes, math.ceil(gpus / group.gpus))
+            front.append(group._replace(nodes=taken))
+            rest[at] = group._replace(nodes=group.nodes - taken)
+            gpus -= taken * group.gpus
+    return front + rest
 
 
 def _offered(groups: Sequence[NodeGroup], most_nodes: int | None) -> tuple[int, int, int]:

@@ -160,3 +160,10 @@ def test_no_text_becomes_a_formula_or_an_escape(text):
     assert shown(text).isprintable()
     assert not safe_cell(text).lstrip().startswith(tuple("=+-@＝"))
     assert not set(safe_cell(text)) & {"\0", "\x1b"}
+
+
+def test_jobmanagers_are_listed_with_the_columns_asked_for(filled):
+    text = filled.gisfarm("jobmanagers", "--columns", "site,HEALTH", "--csv").stdout
+    assert text.split() == ["site,health", "north,ok", "odd,ok", "old,stale"]
+    done = gisfarm("jobs", "--ldap", filled.url, "--columns", "usr", expect=2)
+    assert "a job has no usr; did you mean user?" in done.stderr

@@ -277,3 +277,28 @@ def test_any_text_is_read_or_refused(text):
         assert ", line " in str(error)
     else:
         assert rank is None or isinstance(rank, (int, float))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        '(ShortDeadlineJob =?= true) ? false : RegExp("short$", other.GlueCEUniqueID)',
+        "isUndefined(Budget) && Colour is undefined && (Size ?: 4) == other.farmFreeCPUs",
+        "Big =!= true || other.farmFreeCPUs >= SMPGranularity",
+        "other.farmFreeCPUs == 4 || WholeNodes",
+        "self.Big =!= true",
+        "isUndefined(other.GLUE2ComputingShareMaxWallTime)",
+        "other.GlueCEInfoGatekeeperPort == 2119",
+        "isUndefined(other.GlueHostNetworkAdapterOutboundIP)",
+    ],
+)
+def test_a_name_that_may_be_absent_is_undefined(expression):
+    assert failures(expression) == []
+    assert read(f"Requirements = {expression}").notes == []
+
+
+def test_an_absent_name_that_is_not_itself_tested_gets_a_note():
+    jdl = "Requirements = Big =?= true || other.GlueCEStateFreeCPU > 1"
+    assert read(jdl).notes == [
+        "other.GlueCEStateFreeCPU on line 1 is set nowhere, so it is undefined"
+    ]

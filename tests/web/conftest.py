@@ -74,6 +74,7 @@ def _reports():
     yield report("a", NOW - 590, Status="Running", LocalJobID="7", WorkerNode="n1", Memory=100)
     yield report("a", NOW - 300, Status=f"{SECRET} step", Memory=150, **{f"{SECRET}Key": 1})
     yield report("a", NOW - 10, Memory=300, MemoryMax=300.5, User=SECRET, **{f"{SECRET}Key": 2})
+    yield report("a", NOW - 5, JobExitReason=f"/home/{SECRET}/x", broker=f"{SECRET}s-laptop")
     yield report("b", NOW - 20, Status="Succeeded", WorkerNode="n2", MemoryMax=80.5)
     yield report("c", NOW - 1000, Status="Failed", LocalJobID="5", WorkerNode="n2", MemoryMax=90.5)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from gisfarm.cli._listing import shown
-from gisfarm.cli._words import counted, warn
+from gisfarm.cli import warn
 from gisfarm.cli.history.selection import add_selection, selection_of
 from gisfarm.config.settings import Settings
 from gisfarm.errors import EXIT_OK, UsageError
+from gisfarm.formats import counted, shown
 from gisfarm.history import queries, summary
 from gisfarm.history.clustercockpit.archive import write_archive
 from gisfarm.history.formats import ccjl, swf, tables

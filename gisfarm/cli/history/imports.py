@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from gisfarm.cli._listing import shown
-from gisfarm.cli._lists import add_list
+from gisfarm.cli import warn
+from gisfarm.cli._arguments import add_list, checked
 from gisfarm.cli._progress import progress
-from gisfarm.cli._words import checked, counted, named_clusters, warn
 from gisfarm.config.settings import Settings
 from gisfarm.config.values import parse_name
 from gisfarm.errors import EXIT_FAILED, EXIT_OK, GisfarmError
+from gisfarm.formats import counted, named_clusters, shown
 from gisfarm.history import queries
 from gisfarm.history.formats.reader import Origin
 from gisfarm.history.importer import Finder, ImportTally, import_jobs

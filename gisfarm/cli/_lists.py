@@ -1,1 +1,0 @@
-from gisfarm.cli._arguments import add_list as add_list  # FORWARD

@@ -1,1 +1,0 @@
-from gisfarm.schemas.glue.names import *  # noqa: F403  # FORWARD

@@ -1,1 +1,0 @@
-from gisfarm.schemas.tree import *  # noqa: F403  # FORWARD
