@@ -313,11 +313,11 @@ monitor:
   #lost_after: 600
   ## How long a job is kept after its last report.
   #keep: 2592000
-  ## The most jobs to keep. The longest silent go first.
+  ## The most jobs to keep. The longest silent go first, from a task that crowds out others.
   #max_jobs: 200000
-  ## The most that reports may fill. The oldest jobs go first.
+  ## The most that reports may fill. Jobs go as for max_jobs.
   #max_size: 4096
-  ## The most keys of the users' own, over all jobs.
+  ## The most keys of the users' own, over all jobs. Who has the most gives one up to another.
   #max_keys: 2000
   ## The most keys of its own that one job may have.
   #max_job_keys: 200
