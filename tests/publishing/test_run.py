@@ -11,12 +11,15 @@ import gisfarm
 from gisfarm.cli import main
 from gisfarm.config import load_settings
 from gisfarm.cycle import batch_systems
+from gisfarm.cycle.backlog import Cursor
+from gisfarm.cycle.last_good import LastGoodFile
 from gisfarm.cycle.request import Request
 from gisfarm.cycle.run import run
 from gisfarm.demo import RECORDING
 from gisfarm.history.queries import all_jobs
 from gisfarm.history.store import open_history
 from gisfarm.model import Farm, FinishedJob, Job, Node, Queue
+from tests.support.command import wait_for
 from tests.support.published import by_name, stamps
 
 HOUR, DAY = 3600, 86400
@@ -272,3 +275,26 @@ def test_doctor_is_not_well_while_no_node_can_take_work(directory, site, capsys)
     site.nodes = site.nodes[:1]
     assert main(["doctor"]) == 2
     assert "no node can take work" in capsys.readouterr().out.splitlines()[0]
+
+
+@pytest.mark.parametrize("own_slurm", [{"accounting": True, "conf": "MinJobAge=2"}], indirect=True)
+def test_a_live_sacct_that_fails_after_ten_days_loses_no_job(
+    own_slurm, directory, configure, state_dir, tmp_path
+):
+    configure(f"host: ce\njobmanagers: [{{provider: slurm, path: {tmp_path}}}]")
+    go()
+    file = LastGoodFile(state_dir, "ce/jobmanager-slurm")
+    then = int(time.time()) - 10 * DAY
+    file.save(file.load()._replace(cursor=Cursor(then, then)))
+    job_id = own_slurm.submit(command="true")
+    wait_for(lambda: not own_slurm.run("squeue", "-ht", "all").strip())
+
+    broken = tmp_path / "sacct"
+    broken.write_text("#!/bin/sh\nexit 1")
+    broken.chmod(0o755)
+    exit_code, said, _ = go()
+    assert (exit_code, "the next run asks again" in said, history()) == (3, True, [])
+    broken.unlink()
+    assert "the history is catching up" in go()[1]
+    assert go()[:2] == (0, "")
+    assert history() == [(job_id, "completed")]
