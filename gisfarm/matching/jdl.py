@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from gisfarm.errors import EXIT_USAGE, InputError
 
+# Colour codes, which come with text that was copied from a terminal, count as blanks.
 _TOKEN = re.compile(
-    r"""(?P<blank>    [\s\ufeff]+ | \#[^\n]* | //[^\n]* | /\*.*?\*/ )
+    r"""(?P<blank>    [\s\ufeff]+ | \#[^\n]* | //[^\n]* | /\*.*?\*/ | \x1b\[[0-9;]*m )
       | (?P<string>   "[^"\\]*(?:\\.[^"\\]*)*" )
       | (?P<number>   (?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)? )
       | (?P<name>     [A-Za-z_][A-Za-z0-9_]* )

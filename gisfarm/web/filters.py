@@ -92,9 +92,11 @@ def tone(word: str) -> str:
 def totals(jobmanagers: Iterable[Document]) -> Document:
     """Sums over the data that has not expired. A sum of nothing known is unknown."""
     current = [one for one in jobmanagers if not one["expired"]]
-    for part, whole in (("used_cpus", "total_cpus"), ("free_gpus", "total_gpus")):
-        # A share is taken only of those that tell both figures.
-        current = [one if one[part] is not None else {**one, whole: None} for one in current]
+    for part, kind in (("used_cpus", "cpus"), ("free_gpus", "gpus")):
+        # A share must not be taken of a whole that includes those who do not tell their part.
+        if any(one[part] is not None for one in current):
+            untold = dict.fromkeys([f"total_{kind}", f"free_{kind}"])
+            current = [one if one[part] is not None else {**one, **untold} for one in current]
     keys = [count.key for count in COUNTS]
     known = {key: [one[key] for one in current if one[key] is not None] for key in keys}
     return {name: sum(values) if values else None for name, values in known.items()}

@@ -46,6 +46,7 @@ def failures(expression):
         f"[ {PLAIN[:-1]} ];",
         PLAIN[:-1],
         PLAIN.replace(";", ";;"),
+        f"\x1b[1;32m{PLAIN}\x1b[0m",
         PLAIN.replace("; ", "; # it's a \"comment\n"),
         PLAIN.replace("; ", "; // Rank = 1;\n"),
         PLAIN.replace(" = ", " /* two\nlines */ = "),
