@@ -118,5 +118,6 @@ def json_record(job, calendar):
         "EXEC_HOST": ":".join(job.hosts),
         "SLOTS": str(job.cpus) if started else "",
         "MIN_REQ_PROC": str(job.cpus),
+        "MAX_REQ_PROC": str(job.cpus),
         "JOB_NAME": job.name,
     }

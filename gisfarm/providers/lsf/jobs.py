@@ -78,7 +78,7 @@ def read_json_listing(command: Command, calendar: Calendar) -> Listing | None:
             records += 1
             try:
                 listing.add(parse_record(record, calendar))
-                if record.get("MAX_REQ_PROC") != record.get("MIN_REQ_PROC"):
+                if (most := record.get("MAX_REQ_PROC")) and most != record.get("MIN_REQ_PROC"):
                     listing.spare_slots += _spare_slots(record)
             except (ValueError, KeyError, TypeError, AttributeError):
                 listing.unreadable.append(str(record.get("JOBID", "?"))[:20])
