@@ -27,10 +27,13 @@ class Format:
     damage_remedy: str
 
     @contextlib.contextmanager
-    def open(self, path: Path, *, create: bool = True) -> Iterator[sqlite3.Connection]:
+    def open(
+        self, path: Path, *, create: bool = True, upgrade: bool = True
+    ) -> Iterator[sqlite3.Connection]:
         """Open a file at today's version. Any failure of it, in the block too, is a StateError.
 
-        Without `create`, a file that does not exist reads as empty.
+        Without `create`, a file that does not exist reads as empty. Without `upgrade`, one of
+        an older version is refused, and so left as it is.
         """
         with state_errors(path):
             exists = path.exists()
@@ -45,6 +48,8 @@ class Format:
                 if name != path:
                     self._migrate(connection, path)
                 elif self._version(connection, path) < len(self.migrations):
+                    if not upgrade:
+                        raise StateError(f"{path}: the {self.contents} has not been upgraded yet")
                     # SQLite does not wait for its own lock when it changes the journal mode.
                     with locked(path.with_name(f".{path.name}.lock"), LOCK_WAIT_SECONDS):
                         # With a write-ahead log, no reader ever holds up a writer.

@@ -36,13 +36,15 @@ def history_path(settings: Settings) -> Path:
 
 
 @contextlib.contextmanager
-def open_history(settings: Settings, *, create: bool = False) -> Iterator[History]:
+def open_history(
+    settings: Settings, *, create: bool = False, upgrade: bool = True
+) -> Iterator[History]:
     """Open the history for one thread. Any failure of it, in the block too, is a StateError.
 
     Writers pass `create`. For others, a history that does not exist yet reads as empty.
     """
     path = history_path(settings)
-    with database.FORMAT.open(path, create=create) as connection:
+    with database.FORMAT.open(path, create=create, upgrade=upgrade) as connection:
         if create:
             # Room for the pages of one transaction, so that none is written twice.
             connection.execute(f"PRAGMA cache_size = -{_WRITER_CACHE_KB}")

@@ -140,7 +140,8 @@ def _unlearnt_records(
     from gisfarm.history.store import open_history
 
     found = {}
-    with contextlib.suppress(StateError), open_history(settings) as history:
+    # Nothing is written in this step. An older history is learnt from once it has been upgraded.
+    with contextlib.suppress(StateError), open_history(settings, upgrade=False) as history:
         mark = import_mark(history)
         for name, memory in young.items():
             if memory.import_mark != mark:

@@ -2,6 +2,8 @@ import zlib
 
 import pytest
 
+from gisfarm.database import Format
+from gisfarm.errors import StateError
 from gisfarm.events import outbox, pending
 from gisfarm.history import database as history
 from gisfarm.monitor import database as reports
@@ -20,3 +22,16 @@ def test_users_files_were_made_by_these_steps_so_they_never_change(kind, checksu
     assert [
         zlib.crc32(" ".join(" ".join(step).split()).encode()) for step in kind.migrations
     ] == checksums
+
+
+def test_an_older_file_can_be_left_as_it_is(tmp_path):
+    path, steps = tmp_path / "file", [["CREATE TABLE a (x)"], ["CREATE TABLE b (x)"]]
+    with Format("list", b"TEST", steps[:1], "").open(path):
+        pass
+    before = path.read_bytes()
+    with (
+        pytest.raises(StateError, match="not been upgraded"),
+        Format("list", b"TEST", steps, "").open(path, upgrade=False),
+    ):
+        pass
+    assert path.read_bytes() == before
