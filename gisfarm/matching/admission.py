@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Optional
 from gisfarm.directory.reader import PublishedQueue
 from gisfarm.matching.request import Size
 from gisfarm.model import NodeGroup
+from gisfarm.model.queues import tightest
 
 Authorization = Literal["open", "granted", "not checked"]
 
@@ -113,9 +114,12 @@ def _lack_of_nodes(queue: PublishedQueue, size: Size) -> Iterator[Reason]:
     suitable = [
         one._replace(cpus=min(one.cpus, queue.max_cpus_per_node or one.cpus))
         for one in groups
-        if one.cpus >= size.cpus_per_node and (one.memory_mb or size.memory_mb) >= size.memory_mb
+        if one.cpus >= size.cpus_per_node
+        and (one.memory_mb or size.memory_mb) >= size.memory_mb
+        and (one.gpus or not size.gpus)
     ]
-    most_nodes = size.nodes or queue.max_job_nodes
+    # A job that asks for GPUs has one at least on each of its nodes.
+    most_nodes = size.nodes or tightest(queue.max_job_nodes, size.gpus or None)
     widest = sorted(suitable, key=lambda one: (one.cpus, one.gpus), reverse=True)
     choices = (_offered(order, most_nodes) for order in (widest, _gpus_first(widest, size.gpus)))
     if groups and not any(

@@ -96,6 +96,10 @@ class Farm:
         by_name = self._nodes_by_name
         return [by_name[name] for name in dict.fromkeys(queue.node_names) if name in by_name]
 
+    def nodes_for_a_job(self, queue: Queue) -> list[Node]:
+        """The usable machines of a queue, without what is reserved on them."""
+        return _unreserved([node for node in _machines(self.nodes_of(queue)) if node.usable])
+
     def capacity(self, queue: Queue | None = None) -> Capacity:
         """What a queue's nodes offer or, with no queue, all nodes, each counted once."""
         if queue is None:
@@ -142,12 +146,13 @@ def _capacity(
     usable = [node for node in nodes if node.usable]
     cpus = [(node.cpus, _at_most(node.free_cpus, cpus_per_node)) for node in usable]
     total_cpus, free_cpus = _total_and_free(cpus)
-    shares = [_at_most(node.cpus, cpus_per_node) for node in usable]
+    unreserved = _unreserved(usable)
+    shares = [_at_most(node.cpus, cpus_per_node) for node in unreserved]
     total_gpus = free_gpus = max_job_gpus = None
     if any(node.gpus for node in nodes):
         gpus = [(node.gpus, node.free_gpus) for node in usable if node.gpus]
         total_gpus, free_gpus = _total_and_free(gpus)
-        max_job_gpus = _sum([total for total, _ in gpus], nodes_per_job)
+        max_job_gpus = _sum([node.gpus or 0 for node in unreserved], nodes_per_job)
     return Capacity(
         total_cpus,
         free_cpus,
@@ -166,6 +171,17 @@ def _capacity(
         lost_cpus=sum(node.cpus or 0 for node in nodes if not node.usable) if parts else None,
         gpu_models=_gpu_models(parts) if total_gpus else (),
     )
+
+
+def _unreserved(nodes: Sequence[Node]) -> list[Node]:
+    """What reservations leave of these nodes."""
+    return [
+        node._replace(cpus=node.cpus - node.reserved_cpus)
+        if node.cpus and node.reserved_cpus
+        else node
+        for node in nodes
+        if not node.cpus or node.reserved_cpus < node.cpus
+    ]
 
 
 def _gpu_models(nodes: Sequence[Node]) -> tuple[GPUModel, ...]:
@@ -192,6 +208,7 @@ def _machine(parts: Sequence[Node]) -> Node:
         cpus=_sum([part.cpus for part in parts]),
         free_cpus=_sum([part.free_cpus for part in parts]),
         used_cpus=_sum([part.used_cpus for part in parts]),
+        reserved_cpus=sum(part.reserved_cpus for part in parts),
         memory_mb=sum(part.memory_mb or 0 for part in parts) or None,
         gpus=_sum([part.gpus for part in with_gpus]) or None,
         free_gpus=_sum([part.free_gpus for part in with_gpus]),

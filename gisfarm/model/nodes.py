@@ -45,6 +45,8 @@ class Node(NamedTuple):
     since: Optional[int] = None
     # Those of its GPUs whose model is known.
     gpu_models: tuple[GPUModel, ...] = ()
+    # In an active reservation, in use or not. An ordinary job cannot count on them.
+    reserved_cpus: int = 0
 
     @property
     def state(self) -> NodeState:

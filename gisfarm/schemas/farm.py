@@ -28,7 +28,7 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
 
     def queue_entry(queue: Queue) -> Entry:
         if queue.node_names not in groups:
-            groups[queue.node_names] = _groups_of(farm.nodes_of(queue))
+            groups[queue.node_names] = _groups_of(farm.nodes_for_a_job(queue))
         return renderer.entry(
             "farm/queue.ldif.j2",
             parent=root.dn,
@@ -56,9 +56,8 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
     return Tree(tuple(parents), (root, *queues.values(), *parts), job_entry)
 
 
-def _groups_of(nodes: list[Node]) -> list[NodeGroup]:
+def _groups_of(usable: list[Node]) -> list[NodeGroup]:
     """The largest first. There are none where the size of a usable node is unknown."""
-    usable = [node for node in nodes if node.usable]
     if any(node.cpus is None for node in usable):
         return []
     sizes = Counter((node.cpus or 0, node.memory_mb or 0, node.gpus or 0) for node in usable)

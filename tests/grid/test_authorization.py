@@ -217,7 +217,9 @@ def test_unlisted_group_is_asked_about_again(completed, name_service, monkeypatc
     assert completed(CONFIG, queues=queues).queues[0].authorized_subjects == ()
 
 
-def test_a_vo_none_of_whose_members_has_an_account_is_refused_where_one_is_needed(completed):
+def test_a_vo_none_of_whose_members_has_an_account_is_refused_where_one_is_needed(
+    completed, name_service
+):
     queues = (Queue("q", access=(only("account", "?*"),)),)
     for user, vos in (("ann", ()), ("atlas001", ("atlas",))):
         farm = completed(CONFIG, queues=queues, account_users=(("theory", (user,)),))

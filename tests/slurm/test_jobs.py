@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from gisfarm.model import Job
 from gisfarm.providers.slurm.jobs import public_reason
-from tests.slurm.support import collect_text, job, text_provider
+from tests.slurm.support import UNRECORDED, collect_text, further, job, node, text_provider
 
 
 def jobs_of(*records):
@@ -127,3 +127,42 @@ def test_the_calls_do_not_grow_with_the_farm():
     provider = text_provider(squeue="".join(job(str(n), GroupID=str(n)) for n in range(300)))
     assert len(provider.collect(0).jobs) == 300
     assert provider.runner.calls == ["squeue", "ping", "config", "partitions", "nodes", "getent"]
+
+
+@pytest.mark.parametrize("before", range(3))
+def test_the_last_task_of_a_stepped_array_is_asked_for(before):
+    others = "".join(job(f"7_{n}", State="PENDING") for n in range(before))
+    tasks = "".join(job(f"8_{n}", State="PENDING") for n in range(1, 11, 2))
+    farm = collect_text(squeue=others + tasks, ranges=job("8_[1-11:2]", State="PENDING"))
+    assert [one.local_id for one in farm.jobs[before:]] == [f"8_{n}" for n in range(1, 12, 2)]
+    assert len(collect_text(squeue=tasks, ranges=UNRECORDED).jobs) == 5
+
+
+def test_an_array_without_a_step_costs_no_second_listing():
+    provider = text_provider(squeue="".join(job(f"8_{n}", State="PENDING") for n in range(30)))
+    assert len(provider.collect().jobs) == 30
+    assert "ranges" not in provider.runner.calls
+
+
+def test_gpus_among_a_jobs_resources():
+    assert jobs_of(job(**{"tres-alloc": "cpu=1,gres/gpu=2,gres/gpu:a100=2"}))[0].gpus == 2
+
+
+@pytest.mark.parametrize(
+    ("request_", "gpus"),
+    [
+        (("N/A", "gres:gpu:a100:2", "N/A"), 4),
+        (("N/A", "gres/gpu", "N/A"), 2),
+        (("gres/gpu:3", "gres/gpu:1", "N/A"), 3),
+        (("N/A", "N/A", "cpu=2,gres/gpu=1"), 6),
+        (("N/A", "gres:shard:2", "N/A"), None),
+    ],
+)
+def test_gpus_that_accounting_does_not_track(request_, gpus):
+    farm = collect_text(
+        0,
+        nodes=node(Gres="gpu:4", CfgTRES="cpu=8"),
+        squeue=job("1") + job("2", State="COMPLETED"),
+        gpu_jobs=further(1, 2, 6, *request_) + further(2, 2, 6, *request_),
+    )
+    assert (farm.jobs[0].gpus, farm.finished_jobs[0].gpus, farm.problems) == (gpus, gpus, ())

@@ -78,11 +78,13 @@ class SlurmLab:
     """Use as `with SlurmLab() as lab`, or by `start` and `stop`.
 
     `samples` submits the sample jobs, drains n3 and cancels one job; `ids` then has their ids by
-    name. `accounting` adds slurmdbd and MariaDB. `conf` has more lines for slurm.conf.
+    name. `accounting` adds slurmdbd and MariaDB. `conf` and `slurmdbd_conf` have more lines for
+    slurm.conf and slurmdbd.conf.
     """
 
-    def __init__(self, *, samples=False, accounting=False, conf=""):
+    def __init__(self, *, samples=False, accounting=False, conf="", slurmdbd_conf=""):
         self._samples, self._accounting, self._conf = samples, accounting, conf
+        self._slurmdbd_conf = slurmdbd_conf
         self._daemons = {}
         self.ids = {}
         self.user = pwd.getpwuid(os.getuid()).pw_name
@@ -192,7 +194,7 @@ class SlurmLab:
         facts = {"user": self.user, "group": self.group, "host": host, "ports": self._ports}
         for name, mode, text in (
             ("slurm.conf", 0o644, f"{conf}{self._conf}\n"),
-            ("slurmdbd.conf", 0o600, _SLURMDBD_CONF),
+            ("slurmdbd.conf", 0o600, f"{_SLURMDBD_CONF}{self._slurmdbd_conf}\n"),
             ("gres.conf", 0o644, "NodeName=gpu1 Name=gpu Type=a100 File=/dev/tty[0-1]\n"),
             ("plugstack.conf", 0o644, ""),
             ("munge.key", 0o600, os.urandom(64).hex()),
@@ -215,7 +217,8 @@ class SlurmLab:
         self.start_controller()
         for node in NODES:
             self._launch(node, "slurmd", "-D", "-N", node)
-        wait_for(lambda: set(self.run("sinfo", "-ahN", "-o", "%T").split()) == {"idle"})
+        states = ("sinfo", "-ahN", "-n", ",".join(NODES), "-o", "%T")
+        wait_for(lambda: set(self.run(*states).split()) == {"idle"})
 
     def _start_accounting(self):
         options = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 from gisfarm.model import Node
 from gisfarm.providers.slurm.commands import records, unreadable
@@ -34,10 +35,17 @@ _SILENT = re.compile(r"NOT_RESPONDING|\*")
 _SAVING_POWER = re.compile(r"POWERING_|POWERED_DOWN|POWER(?!_)|[~#%]")
 # BLOCKED is kept empty for an exclusive job nearby. A node cannot wake before it is fully down.
 _NOTHING_FREE = re.compile(r"^ALLOCATED|BLOCKED|POWERING_DOWN|%")
-_GRES = re.compile(r"(?:^|,)(gpu|shard|mps)((?::[^,(]*)?)(?:\(([^)]*)\))?(?=[,(]|$)")
+_GRES = re.compile(r"(?:^|,)(gpu|shard|mps)((?::(?:\(null\)|[^,(:]*))*)(?:\(([^)]*)\))?(?=[,(]|$)")
 
 # What scontrol printed of one node.
 Pairs = dict[str, str]
+
+
+class Reserved(NamedTuple):
+    """A node's CPUs in active reservations, and those of them that jobs hold."""
+
+    cpus: int = 0
+    allocated: int = 0
 
 
 def read_nodes(command: Command) -> dict[str, Pairs]:
@@ -70,8 +78,7 @@ def cpus_of(pairs: Pairs) -> int | None:
     return parse_count(pairs.get("CPUEfctv", pairs["CPUTot"]))
 
 
-def build_node(pairs: Pairs, reserved_cpus: int, allocates_memory: bool) -> Node:
-    """`reserved_cpus` are in an active reservation, and not allocated."""
+def build_node(pairs: Pairs, reserved: Reserved, allocates_memory: bool) -> Node:
     cpus, allocated = cpus_of(pairs), parse_count(pairs.get("CPUAlloc", ""))
     memory_mb = parse_count(pairs.get("RealMemory", ""))
     has_memory_left = True
@@ -84,7 +91,7 @@ def build_node(pairs: Pairs, reserved_cpus: int, allocates_memory: bool) -> Node
     if is_full or is_held or not has_memory_left:
         free_cpus: int | None = 0
     else:
-        free_cpus = _left(_left(cpus, reserved_cpus), allocated or 0)
+        free_cpus = _left(_left(cpus, max(0, reserved.cpus - reserved.allocated)), allocated or 0)
         free_cpus = None if free_cpus and allocated is None else free_cpus
     gpus = _count_gpus(pairs.get("Gres", ""))
     return Node(
@@ -100,6 +107,7 @@ def build_node(pairs: Pairs, reserved_cpus: int, allocates_memory: bool) -> Node
         architecture=parse_text(pairs.get("Arch", "")),
         operating_system=parse_text(pairs.get("OS", "")),
         used_cpus=allocated,
+        reserved_cpus=reserved.cpus,
     )
 
 

@@ -30,8 +30,8 @@ PARTITION_KEYS = (
 NO_PARTITIONS = "No partitions in the system"
 
 Partition = dict[str, str]
-# A node's CPUs, memory and GPUs.
-_Size = tuple[Optional[int], Optional[int], Optional[int]]
+# A node's CPUs and memory.
+_Size = tuple[Optional[int], Optional[int]]
 
 
 def read_partitions(command: Command) -> list[Partition]:
@@ -66,10 +66,10 @@ def build_queues(
 ) -> Iterator[Queue]:
     hosts, by_name = Memo(parse_hosts), {node.name: node for node in nodes}
 
-    def sizes_of(host_list: str) -> list[_Size]:
+    def sizes_of(host_list: str) -> set[_Size]:
         own = [by_name[name] for name in hosts[host_list] if name in by_name]
         usable = [node for node in own if node.usable]
-        return [(node.cpus, node.memory_mb, node.gpus) for node in usable or own]
+        return {(node.cpus, node.memory_mb) for node in usable or own}
 
     sizes = Memo(sizes_of)
     for partition in partitions:
@@ -86,7 +86,7 @@ def build_queues(
 
 
 def _with_limits(
-    queue: Queue, partition: Partition, policy: Policy, cluster: Cluster, sizes: list[_Size]
+    queue: Queue, partition: Partition, policy: Policy, cluster: Cluster, sizes: set[_Size]
 ) -> Queue:
     job, own = policy.job_limits(), policy.limits
     max_nodes = tightest(parse_count(partition["MaxNodes"]), job.nodes)
@@ -94,10 +94,6 @@ def _with_limits(
     # A job has a CPU on each of its nodes.
     min_cpus = max(min_nodes, own.get("MinTRES cpu", 0))
     cpus_per_node = tightest(parse_count(partition["MaxCPUsPerNode"]), job.cpus_per_node)
-    gpus = job.gpus
-    if job.gpus_per_node is not None:
-        shares = sorted((min(size[2] or 0, job.gpus_per_node) for size in sizes), reverse=True)
-        gpus = tightest(gpus, sum(shares[:max_nodes]))
     memory_mb = _memory_on_one_node(partition, cluster, sizes, tightest(cpus_per_node, job.cpus))
     return replace(
         queue,
@@ -106,8 +102,9 @@ def _with_limits(
         max_running_jobs=own.get("GrpJobs"),
         max_total_jobs=own.get("GrpSubmit"),
         max_memory_mb=tightest(memory_mb, job.memory_mb),
-        max_job_cpus=job.cpus,
-        max_job_gpus=gpus,
+        # Slurm holds a job that names no number of nodes against the limits of one node.
+        max_job_cpus=tightest(job.cpus, job.cpus_per_node),
+        max_job_gpus=tightest(job.gpus, job.gpus_per_node),
         max_job_nodes=max_nodes,
         max_cpus_per_node=cpus_per_node,
         min_job_cpus=min_cpus if min_cpus > 1 else None,
@@ -134,7 +131,7 @@ def _with_status(queue: Queue, partition: Partition, policy: Policy) -> Queue:
 
 
 def _memory_on_one_node(
-    partition: Partition, cluster: Cluster, sizes: list[_Size], most_cpus: int | None
+    partition: Partition, cluster: Cluster, sizes: set[_Size], most_cpus: int | None
 ) -> int | None:
     """The most that Slurm lets a job ask for."""
     per_node, per_cpu = (parse_count(partition[key]) for key in ("MaxMemPerNode", "MaxMemPerCPU"))
@@ -142,7 +139,7 @@ def _memory_on_one_node(
         per_node, per_cpu = cluster.max_mb_per_node, cluster.max_mb_per_cpu
     offers = [
         tightest(megabytes, per_cpu * min(cpus, most_cpus or cpus) if per_cpu and cpus else None)
-        for cpus, megabytes, _ in set(sizes)
+        for cpus, megabytes in sizes
     ]
     largest = None if None in offers else max(filter(None, offers), default=None)
     return tightest(per_node or None, largest)

@@ -15,6 +15,7 @@ from gisfarm.providers.slurm.finished import merge, read_accounting
 from gisfarm.providers.slurm.jobs import JobList, names_of_groups, requested_gpus
 from gisfarm.providers.slurm.nodes import (
     Pairs,
+    Reserved,
     build_node,
     read_nodes,
     unlisted_names,
@@ -209,7 +210,7 @@ class SlurmProvider(Provider):
             "MEMORY" in partition["SelectTypeParameters"] for partition in partitions
         )
         return tuple(
-            build_node(pairs, reserved.get(name, 0), allocates_memory)
+            build_node(pairs, reserved.get(name, Reserved()), allocates_memory)
             for name, pairs in listed.items()
         )
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from gisfarm.errors import CollectionError
 from gisfarm.model import Problem
 from gisfarm.providers.slurm import commands, squeue_format
-from gisfarm.providers.slurm.nodes import Pairs, cpus_of
+from gisfarm.providers.slurm.nodes import Pairs, Reserved, cpus_of
 from gisfarm.providers.slurm.values import parse_count, parse_hosts, parse_resources, parse_text
 from gisfarm.runner import Runner
 
@@ -19,26 +19,23 @@ _PAIR = re.compile(r"(?:^| )(ReservationName|Nodes|CoreCnt|NodeName|CoreIDs|TRES
 
 def reserved_cpus(
     runner: Runner, nodes: Mapping[str, Pairs], problems: list[Problem]
-) -> Mapping[str, int]:
-    """By node, the CPUs that are reserved and not allocated.
-
-    A node is flagged alike for one core and for all. Unless Slurm tells more, it is all.
-    """
+) -> dict[str, Reserved]:
+    """By node. One is flagged alike for one core and for all: unless Slurm tells, it is all."""
     sizes = {name: cpus_of(one) or 0 for name, one in nodes.items() if "RESERVED" in one["State"]}
     if not sizes:
         return {}
     reserved: Counter[str] = Counter()
+    held: Counter[str] = Counter()
     try:
         for line in commands.answer(runner, commands.RESERVATIONS) or ():
             reserved.update(_cpus_by_node(reservation_pairs(line), nodes))
         parts = [name for name, cpus in sizes.items() if 0 < reserved[name] < cpus]
         if any(nodes[name].get("CPUAlloc") != "0" for name in parts):
             for name, cpus in _held_in_reservations(runner):
-                if name in parts:
-                    reserved[name] = max(0, reserved[name] - cpus)
+                held[name] += cpus
     except CollectionError as error:
         problems.append(Problem("too few CPUs may count as free on reserved nodes", str(error)))
-    return {**sizes, **reserved}
+    return {name: Reserved(cpus, held[name]) for name, cpus in {**sizes, **reserved}.items()}
 
 
 def reservation_pairs(line: str) -> list[tuple[str, str]]:
