@@ -22,8 +22,8 @@ def test_a_walk_through_every_page_without_javascript(frank, open_page):
     assert page.locator("h1").inner_text() == f"Queue {ODD_QUEUE}"
     follow(page, "Overview")
     follow(page, "long")
-    assert figures(page)["Likely wait"] == "1 h 30 min"
-    assert "1 d 12 h" in page.locator(".facts").inner_text()
+    assert figures(page)["Likely wait"] == "1h30m"
+    assert "1d12h" in page.locator(".facts").inner_text()
     follow(page, "week")
     assert page.get_by_role("img", name="3 jobs in a week, of which 1 unsuccessful").is_visible()
     follow(page, "Priority")
