@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Optional
 
-from gisfarm.config.values import Name, PositiveDuration, setting
+from gisfarm.config.values import Name, Retention, setting
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class CcjlSettings:
 
 @dataclass(frozen=True)
 class HistorySettings:
-    retention: Optional[PositiveDuration] = setting(
+    retention: Optional[Retention] = setting(
         None, "How long after its end a job is kept. By default for ever.", example="2y"
     )
     ccjl: CcjlSettings = setting(CcjlSettings, "The site's names in CCJL.")

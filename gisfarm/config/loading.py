@@ -34,4 +34,9 @@ def _find(named: str | os.PathLike[str] | None) -> Path | None:
     if named:
         return Path(named)
     # os.path.exists, unlike Path.exists, takes a home folder that we may not enter as a no.
-    return next(filter(os.path.exists, (user_file(), SYSTEM_FILE)), None)
+    if os.path.exists(user_file()):  # noqa: PTH110
+        return user_file()
+    # The site's settings must not give way to the defaults because their folder is closed to us.
+    folder = SYSTEM_FILE.parent
+    is_closed = folder.is_dir() and not os.access(folder, os.X_OK)
+    return SYSTEM_FILE if is_closed or SYSTEM_FILE.exists() else None

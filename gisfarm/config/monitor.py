@@ -11,6 +11,7 @@ from gisfarm.config.values import (
     Name,
     Port,
     PositiveDuration,
+    Retention,
     parse_integer,
     parse_port,
     setting,
@@ -75,7 +76,7 @@ class MonitorSettings:
     lost_after: PositiveDuration = setting(
         600, "A running job is lost after this much silence, or three of its intervals if longer."
     )
-    keep: PositiveDuration = setting(30 * 86400, "How long a job is kept after its last report.")
+    keep: Retention = setting(30 * 86400, "How long a job is kept after its last report.")
     max_jobs: Limit = setting(
         200_000,
         "The most jobs to keep. The longest silent go first, from a task that crowds out others.",

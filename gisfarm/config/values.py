@@ -63,6 +63,14 @@ def parse_positive_duration(text: str) -> int:
     return seconds
 
 
+def parse_retention(text: str) -> int:
+    """Read as minutes, a `6m` that means months would delete nearly all that is kept."""
+    if count := re.fullmatch(r"(\d{1,6}) *m", text.strip().lower()):
+        days = 30 * int(count[1])
+        raise ValueError(f"could be minutes or months; write {count[1]}min or {days}d")
+    return parse_positive_duration(text)
+
+
 def parse_timeout(text: str) -> int:
     if not 0 < (seconds := parse_duration(text)) <= _SECONDS["d"]:
         raise ValueError("must be a second or more, and at most a day")
@@ -120,6 +128,7 @@ def parse_zone(text: str) -> str:
 
 Duration = Annotated[int, Kind("duration", parse_duration)]
 PositiveDuration = Annotated[int, Kind("duration", parse_positive_duration)]
+Retention = Annotated[int, Kind("duration", parse_retention)]
 Timeout = Annotated[int, Kind("duration", parse_timeout)]
 Megabytes = Annotated[int, Kind("size", parse_megabytes)]
 Count = Annotated[int, Kind("count", parse_count)]

@@ -230,3 +230,22 @@ def test_a_comma_that_cuts_a_value_in_braces_is_refused():
     with pytest.raises(ConfigError, match=r"environment\.b: has no value"):
         read("jobmanagers: [{environment: {HOSTS: a,b}}]")
     assert read("jobmanagers: [{environment: {X: ''}}]").jobmanagers[0].environment == {"X": ""}
+
+
+@pytest.mark.parametrize("section", ["history: {retention: %s}", "monitor: {keep: %s}"])
+def test_months_are_never_taken_for_minutes_where_that_deletes_data(section):
+    with pytest.raises(ConfigError, match="minutes or months; write 6min or 180d"):
+        read(section % "6m")
+    settings = read(section % "6min")
+    assert 360 in (settings.history.retention, settings.monitor.keep)
+
+
+def test_a_closed_system_folder_is_an_error_and_not_the_defaults(tmp_path, monkeypatch):
+    monkeypatch.delenv("GISFARM_CONFIG")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr("gisfarm.config.loading.SYSTEM_FILE", tmp_path / "gisfarm.yaml")
+    assert load_settings().source is None
+    # Root may enter any folder.
+    monkeypatch.setattr("os.access", lambda *_: False)
+    with pytest.raises(ConfigError, match=r"gisfarm\.yaml: cannot be read"):
+        load_settings()
