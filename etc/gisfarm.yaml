@@ -275,7 +275,7 @@ events:
   #password_file: /etc/gisfarm/mqtt.password
   ## The authorities to verify an mqtts:// broker with. By default the system's.
   #ca_file: /etc/gisfarm/ca.pem
-  ## Whether publish sends events to the broker. Set false where PBS hooks send them.
+  ## Whether publish sends events to the broker. Set false where hooks send them.
   #emit: true
   ## The organisation in the topics that are sent. By default the site.
   #org: cineca

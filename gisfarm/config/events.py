@@ -57,7 +57,7 @@ class EventSettings:
         example="/etc/gisfarm/ca.pem",
     )
     emit: bool = setting(
-        True, "Whether publish sends events to the broker. Set false where PBS hooks send them."
+        True, "Whether publish sends events to the broker. Set false where hooks send them."
     )
     org: Optional[Name] = setting(
         None, "The organisation in the topics that are sent. By default the site.", example="cineca"

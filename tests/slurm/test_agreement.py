@@ -145,7 +145,7 @@ class GeneratedFarm:
         drained, whole, part = self.random.sample(NODES, 3)
         usual = ("StartTime=now", "Duration=30", "Users=root")
         self.lab.run("scontrol", "create", "reservation", f"Nodes={whole}", *usual)
-        some = ("CoreCnt=2", *(["PartitionName=all"] * (self.lab.version < (23, 11))))
+        some = ("CoreCnt=2", "PartitionName=all")
         self.lab.run("scontrol", "create", "PartitionName=all", "Nodes=ALL", "RootOnly=YES")
         self.lab.run("scontrol", "create", "reservation", f"Nodes={part}", *some, *usual)
         self.lab.run("scontrol", "update", f"NodeName={drained}", "State=DRAIN", "Reason=test")

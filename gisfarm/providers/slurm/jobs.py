@@ -103,7 +103,7 @@ class JobList:
         job_ids = [*self._column("local_id"), *(one.job.local_id for one in self._finished)]
         starts = [*self._column("start_time"), *(one.job.start_time for one in self._finished)]
         tasks = [one for one, start in zip(job_ids, starts) if start is None and "_" in one]
-        arrays = {}
+        arrays: dict[str, None] = {}
         for first, second, third in zip(tasks[::3], tasks[1::3], tasks[2::3]):
             array, _, index = first.partition("_")
             task = parse_count(index) or 0

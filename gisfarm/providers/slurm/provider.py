@@ -250,7 +250,7 @@ class SlurmProvider(Provider):
     ) -> tuple[list[FinishedJob], str | None]:
         """The jobs, and why some are missing. squeue still tells of the last minutes."""
         if not isinstance(sacct, Command):
-            return [], sacct and str(sacct)
+            return [], str(sacct) if sacct else None
         try:
             jobs = read_accounting(sacct, self.runner.token, since)
         except CollectionError as error:
