@@ -14,22 +14,14 @@ import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, Optional
+from typing import TYPE_CHECKING, Any, NamedTuple, Optional
 
 from gisfarm.errors import ConfigError
 
+if TYPE_CHECKING:
+    from gisfarm.providers import EntryPoint
+
 ENTRY_POINT_GROUP = "gisfarm.providers"
-
-
-class EntryPoint(NamedTuple):
-    """What must be known of a built-in batch system before its provider is imported."""
-
-    # `module:class`
-    target: str
-    # The class's `program`.
-    program: str
-    # Lower is tried first: one that ships imitations of others' commands must come before them.
-    order: int
 
 
 class OwnJob(NamedTuple):
