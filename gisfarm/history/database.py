@@ -37,6 +37,7 @@ _MIGRATIONS = (
         "CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL)",
         "INSERT INTO counters VALUES ('imports', 0), ('earlier_clock', strftime('%s', 'now'))",
     ),
+    ("ALTER TABLE jobs ADD COLUMN fqan TEXT",),
 )
 
 FORMAT = Format(

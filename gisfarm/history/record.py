@@ -58,6 +58,12 @@ class JobRecord(NamedTuple):
     # The imported line and document, so that an export loses nothing that has no field here.
     ccjl: Optional[str] = None
     clustercockpit: Optional[str] = None
+    fqan: Optional[str] = None
+
+    @property
+    def is_grid_job(self) -> bool:
+        """Whether it came through a gateway. A local job may have a VO too."""
+        return bool(self.grid_job_id or self.grid_user)
 
     @property
     def run_id(self) -> RunId:

@@ -57,17 +57,18 @@ def _not_yet_recorded(
     if not (times := [one.end_time for one in ends if one.end_time]):
         return ends
     query = (
-        f"SELECT {_END_COLUMNS}, coalesce(grid_job_id, grid_user, vo) IS NOT NULL"
+        f"SELECT {_END_COLUMNS}, (grid_job_id IS NOT NULL) + (grid_user IS NOT NULL)"
         " FROM jobs INDEXED BY jobs_by_time"
         " WHERE latest_time BETWEEN ? AND ? AND cluster = ? AND source = 'batch'"
     )
     rows = history.connection.execute(query, (min(times), max(times), cluster))
-    has_grid = {row[:-1]: row[-1] for row in rows}
+    # A gateway's record may come a run later than the job's end.
+    known = {row[:-1]: row[-1] for row in rows}
     return [
         one
         for one in ends
-        if has_grid.get((one.job.local_id, one.job.submit_time, *_end_of(one)), -1)
-        < bool(one.job.grid)
+        if known.get((one.job.local_id, one.job.submit_time, *_end_of(one)), -1)
+        < sum(value is not None for value in (one.job.grid or _NO_GRID)[:2])
     ]
 
 
@@ -98,7 +99,8 @@ def record_of(cluster: str, source: Source, finished: FinishedJob) -> JobRecord:
         hosts=job.hosts,
         grid_job_id=grid.job_id,
         grid_user=grid.subject,
-        vo=grid.vo,
+        vo=job.vo or grid.vo,
+        fqan=grid.fqan,
     )
 
 

@@ -14,6 +14,7 @@ COLUMNS = {
     "state": "outcome",
     "job_type": "job_type",
     "cluster": "cluster",
+    "vo": "vo",
 }
 
 

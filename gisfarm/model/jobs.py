@@ -24,6 +24,11 @@ class GridIdentity(NamedTuple):
     subject: Optional[str] = None
     vo: Optional[str] = None
     description: Optional[str] = None
+    # The first VOMS attribute or, for a token, its first group in the VO: /atlas/Role=production.
+    fqan: Optional[str] = None
+    # Of a token. Its groups are separated by blanks.
+    issuer: Optional[str] = None
+    token_groups: Optional[str] = None
 
 
 class Job(NamedTuple):
@@ -49,6 +54,8 @@ class Job(NamedTuple):
     grid: Optional[GridIdentity] = None
     # On all its nodes together: what it holds or, while it waits, asks for.
     gpus: Optional[int] = None
+    # The run sets this, for local jobs too: from `grid`, else from the group, account or user.
+    vo: Optional[str] = None
 
 
 class FinishedJob(NamedTuple):

@@ -169,7 +169,9 @@ def _is_within(job: Job, queues: set[str]) -> bool:
 def _with_last_sight(finished: FinishedJob, seen: Job) -> FinishedJob:
     """Add what only the live job showed: gateways forget a job, and accounting may lack GPUs."""
     job = finished.job
-    job = job._replace(grid=job.grid or seen.grid, submit_time=job.submit_time or seen.submit_time)
+    if seen.grid and not job.grid:
+        job = job._replace(grid=seen.grid, vo=seen.vo)
+    job = job._replace(vo=job.vo or seen.vo, submit_time=job.submit_time or seen.submit_time)
     return finished._replace(job=job, gpus=finished.gpus or seen.gpus or finished.gpus)
 
 

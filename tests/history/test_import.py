@@ -181,6 +181,8 @@ def test_a_history_of_format_1_opens(state_dir):
     assert export("ccjl", "--cluster", "sharcnet.redfin") == CCJL.read_text()
     gisfarm("history", "import", CCJL, RECORDINGS / "torque/accounting.log")
     assert stored() == before
+    store(JobRecord("lab", "1", "batch", 10, 20, 30, fqan="/atlas/Role=production"))
+    assert [job.fqan for job in stored()] == [None] * len(before) + ["/atlas/Role=production"]
 
 
 def test_a_line_written_while_a_job_ran_gives_way_to_its_last(tmp_path):

@@ -32,7 +32,7 @@ def write_json(jobs: Iterable[JobRecord], output: TextIO) -> None:
 
 
 def _fields(job: JobRecord) -> dict[str, object]:
-    fields = dict(zip(_ATTRIBUTES, _values(job)), hosts=job.hosts)
+    fields = dict(zip(_ATTRIBUTES, _values(job)), hosts=job.hosts, fqan=job.fqan)
     if job.hardware_threads:
         fields["hardware_threads"] = dict(job.hardware_threads)
     if job.environment:
@@ -43,5 +43,5 @@ def _fields(job: JobRecord) -> dict[str, object]:
 
 
 def write_csv(jobs: Iterable[JobRecord], output: TextIO) -> None:
-    rows = ((*_values(job), " ".join(job.hosts)) for job in jobs)
-    tables.write_csv([*_ATTRIBUTES, "hosts"], rows, output)
+    rows = ((*_values(job), " ".join(job.hosts), job.fqan) for job in jobs)
+    tables.write_csv([*_ATTRIBUTES, "hosts", "fqan"], rows, output)
