@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, Optional
 
 from gisfarm.config.directory import DirectorySettings
+from gisfarm.config.downtimes import DowntimeSettings
 from gisfarm.config.events import EventSettings
 from gisfarm.config.glue import GlueSettings
 from gisfarm.config.grid import GridSettings
@@ -60,6 +61,9 @@ class Settings:
     web: WebSettings = setting(WebSettings, "The dashboard and the metrics.")
     # The file that these settings came from.
     source: Optional[Path] = None
+    downtimes: tuple[DowntimeSettings, ...] = setting(
+        (), "Maintenance that the batch system does not know of."
+    )
 
     def __post_init__(self) -> None:
         names = [one.name or f"jobmanager-{one.provider}" for one in self.jobmanagers]
