@@ -126,7 +126,15 @@ def test_equal_values_are_shared():
 def test_the_calls_do_not_grow_with_the_farm():
     provider = text_provider(squeue="".join(job(str(n), GroupID=str(n)) for n in range(300)))
     assert len(provider.collect(0).jobs) == 300
-    assert provider.runner.calls == ["squeue", "ping", "config", "partitions", "nodes", "getent"]
+    assert provider.runner.calls == [
+        "squeue",
+        "ping",
+        "config",
+        "partitions",
+        "nodes",
+        "reservations",
+        "getent",
+    ]
 
 
 @pytest.mark.parametrize("before", range(3))

@@ -53,7 +53,6 @@ def test_free_cpus_are_those_that_a_job_gets_at_once(own_slurm, tmp_path):
     run_job(own_slurm, "-w", "n1", "-n", "4", "--reservation=hushhush")
     run_job(own_slurm, "-w", "n1", "-n", "3")
     run_job(own_slurm, "-w", "n2", "--mem=64000")
-    wait_for(lambda: own_slurm.run("scontrol", "show", "node").count("RESERVED") == 2)
     farm = collect_live()
     free = {node.name: node.free_cpus for node in farm.nodes}
     assert (free, farm.capacity().free_gpus) == ({"gpu1": 0, "n1": 7, "n2": 0, "n3": 32}, 0)

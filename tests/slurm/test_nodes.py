@@ -67,6 +67,10 @@ def test_reserved_cpus_are_neither_free_nor_for_one_job(reservations, expected):
     assert (capacity.total_cpus, capacity.max_job_cpus) == (16, sum(expected))
 
 
+def test_a_reservation_counts_before_its_nodes_are_flagged():
+    assert free(squeue="", nodes=node(), reservations=reservation("n1", 3)) == [5]
+
+
 def test_a_job_in_a_reservation_is_not_taken_off_twice():
     answers = {
         "nodes": node(State="MIXED+RESERVED", CPUAlloc=3),

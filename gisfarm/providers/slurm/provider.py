@@ -56,6 +56,7 @@ class SlurmProvider(Provider):
         first = (squeue_format.command(token), commands.PING, commands.CONFIG)
         squeue, ping, config = map(self._start, first)
         show_partitions, show_nodes = map(self._start, (commands.PARTITIONS, commands.NODES))
+        show_reservations = self._start(commands.RESERVATIONS)
 
         # The short answers are read while squeue still waits for the controller.
         require_controller(ping)
@@ -67,7 +68,8 @@ class SlurmProvider(Provider):
         qos, accounts = self._policies(partitions, cluster, sight, problems)
         knows_rules = not problems
         listed = self._with_unlisted(read_nodes(show_nodes), partitions, problems)
-        nodes = self._nodes(listed, partitions, cluster, problems)
+        reserved = reserved_cpus(self.runner, show_reservations, listed, problems)
+        nodes = _nodes(listed, reserved, partitions, cluster)
         queues = tuple(build_queues(partitions, nodes, cluster, qos, accounts))
 
         job_list = JobList(squeue, token, finished_since)
@@ -198,22 +200,6 @@ class SlurmProvider(Provider):
             problems.append(Problem(public, "add 'cloud' to PrivateData in slurm.conf"))
         return with_sleeping_nodes(partitions, listed) if hidden else listed
 
-    def _nodes(
-        self,
-        listed: dict[str, Pairs],
-        partitions: list[Partition],
-        cluster: Cluster,
-        problems: list[Problem],
-    ) -> tuple[Node, ...]:
-        reserved = reserved_cpus(self.runner, listed, problems)
-        allocates_memory = cluster.allocates_memory or any(
-            "MEMORY" in partition["SelectTypeParameters"] for partition in partitions
-        )
-        return tuple(
-            build_node(pairs, reserved.get(name, Reserved()), allocates_memory)
-            for name, pairs in listed.items()
-        )
-
     def _add_last_tasks(self, job_list: JobList, finished_since: int | None) -> None:
         """Without -r alone, squeue would merge unlike tasks, in time that grows with the square."""
         if not (arrays := job_list.stepped_arrays()):
@@ -258,6 +244,21 @@ class SlurmProvider(Provider):
         if "jobs" in sight.hidden_by_slurmdbd:
             return jobs, f"slurmdbd has PrivateData=jobs: {_BECOME_OPERATOR}"
         return jobs, None
+
+
+def _nodes(
+    listed: dict[str, Pairs],
+    reserved: dict[str, Reserved],
+    partitions: list[Partition],
+    cluster: Cluster,
+) -> tuple[Node, ...]:
+    allocates_memory = cluster.allocates_memory or any(
+        "MEMORY" in partition["SelectTypeParameters"] for partition in partitions
+    )
+    return tuple(
+        build_node(pairs, reserved.get(name, Reserved()), allocates_memory)
+        for name, pairs in listed.items()
+    )
 
 
 def _with_untracked_gpus(

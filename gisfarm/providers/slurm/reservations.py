@@ -11,30 +11,29 @@ from gisfarm.model import Problem
 from gisfarm.providers.slurm import commands, squeue_format
 from gisfarm.providers.slurm.nodes import Pairs, Reserved, cpus_of
 from gisfarm.providers.slurm.values import parse_count, parse_hosts, parse_resources, parse_text
-from gisfarm.runner import Runner
+from gisfarm.runner import Command, Runner
 
 NO_RESERVATIONS = "No reservations in the system"
 _PAIR = re.compile(r"(?:^| )(ReservationName|Nodes|CoreCnt|NodeName|CoreIDs|TRES|State)=(\S*)")
 
 
 def reserved_cpus(
-    runner: Runner, nodes: Mapping[str, Pairs], problems: list[Problem]
+    runner: Runner, listing: Command, nodes: Mapping[str, Pairs], problems: list[Problem]
 ) -> dict[str, Reserved]:
-    """By node. One is flagged alike for one core and for all: unless Slurm tells, it is all."""
+    """By node. Its flag comes seconds late, and stands for all its cores unless Slurm tells."""
     sizes = {name: cpus_of(one) or 0 for name, one in nodes.items() if "RESERVED" in one["State"]}
-    if not sizes:
-        return {}
     reserved: Counter[str] = Counter()
     held: Counter[str] = Counter()
     try:
-        for line in commands.answer(runner, commands.RESERVATIONS) or ():
+        for line in list(commands.records(listing)):
             reserved.update(_cpus_by_node(reservation_pairs(line), nodes))
-        parts = [name for name, cpus in sizes.items() if 0 < reserved[name] < cpus]
+        parts = [name for name, cpus in reserved.items() if 0 < cpus < (cpus_of(nodes[name]) or 0)]
         if any(nodes[name].get("CPUAlloc") != "0" for name in parts):
             for name, cpus in _held_in_reservations(runner):
                 held[name] += cpus
     except CollectionError as error:
-        problems.append(Problem("too few CPUs may count as free on reserved nodes", str(error)))
+        if sizes and not commands.is_unrecorded(listing):
+            problems.append(Problem("too few CPUs may be free on reserved nodes", str(error)))
     return {name: Reserved(cpus, held[name]) for name, cpus in {**sizes, **reserved}.items()}
 
 
@@ -54,7 +53,7 @@ def _cpus_by_node(pairs: list[tuple[str, str]], nodes: Mapping[str, Pairs]) -> d
     shares = {
         name: -(-count * cpus // cores)
         for (key, name), (_, core_ids) in zip(pairs, pairs[1:])
-        if key == "NodeName" and (count := len(parse_hosts(f"[{core_ids}]")))
+        if key == "NodeName" and name in nodes and (count := len(parse_hosts(f"[{core_ids}]")))
     }
     # The others share the rest by their size: they are whole, or 22.05 does not tell their cores.
     names = parse_hosts(values.get("Nodes", ""))
