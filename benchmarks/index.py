@@ -1,6 +1,6 @@
 """An index of 100 sites with 20 queues each: `python -m benchmarks.index`.
 
-Every site is a real private directory on loopback, and the index follows them all by syncrepl.
+Every site is a real private directory on loopback, and the index follows them all.
 
 - Visibility: a queue is changed at a site, and the index is asked until it has the new value. The
   time runs from before the write. One change at each of 100 sites in turn.
@@ -8,8 +8,12 @@ Every site is a real private directory on loopback, and the index follows them a
   on one ldapsearch's connection, less that for none, divided by 20. A whole ldapsearch process is
   shown beside it, and so is a filter that no index narrows down.
 - match: the whole command, imports included, 5 times.
+
+`python -m benchmarks.index --changes 1000000` instead sends that many changes from one site, and
+shows the memory of the index's slapd and follower, less the files that they map, after each tenth.
 """
 
+import argparse
 import contextlib
 import json
 import os
@@ -20,14 +24,12 @@ import time
 from functools import partial
 from pathlib import Path
 
-import psutil
-
 from benchmarks.matching import JDL, entries_of
 from gisfarm.config.settings import Settings
 from gisfarm.directory.connection import connect
 from gisfarm.directory.target import Target, private_target
 from gisfarm.slapd.server import start
-from tests.directory.farms import stamp
+from tests.directory.farms import change_queues, queue_entry, site_entries, stamp
 from tests.support.command import wait_for
 from tests.support.directory import PrivateDirectory, ldap_tool
 
@@ -96,7 +98,7 @@ def measure(folder, sites, index):
 
     options = [f"--replicate={name}={site.url}" for name, site in sites.items()]
     filling = seconds_of(lambda: (index.start(*options), wait_for(lambda: queue_count() == QUEUES)))
-    megabytes = psutil.Process(index.pid).memory_info().rss / 2**20
+    megabytes = index.own_bytes() / 2**20
     print(f"{SITES} sites, {QUEUES} queues: whole in {filling:.1f} s, in {megabytes:.0f} MB")
 
     with connect(Target(index.url)) as reader:
@@ -117,10 +119,41 @@ def measure(folder, sites, index):
     return all(results)
 
 
+def measure_memory(folder, stack, changes):
+    site = stack.enter_context(PrivateDirectory(folder / "site", ""))
+    top, jobmanager = site_entries("north")
+    queues = [queue_entry(jobmanager, f"queue{number}") for number in range(20)]
+    site.add([top, jobmanager, *queues])
+    index = PrivateDirectory(folder / "index", "")
+    stack.callback(index.stop)
+    index.start(f"--replicate=north={site.url}")
+    wait_for(lambda: len(index.search("(objectClass=farmQueue)")) == len(queues))
+    tenth, used = changes // 10, []
+    for first in range(100, 100 + 10 * tenth, tenth):
+        numbers = range(first, first + tenth)
+        for at in range(0, tenth, 10_000):
+            change_queues(site, index, [one.dn for one in queues], numbers[at : at + 10_000])
+        used.append(index.own_bytes())
+        print(
+            f"after {len(used) * tenth:,} changes: the index has {used[-1] / 2**20:.1f} MB, "
+            f"the site {site.own_bytes() / 2**20:.1f} MB",
+            flush=True,
+        )
+    with connect(Target(index.url)) as reader:
+        is_quick = report("a change is visible", [seconds_until_visible("north", site, reader)], 1)
+    print(f"The last figure is {used[-1] / used[0]:.2f} times the first")
+    return is_quick and used[-1] < 1.2 * used[0]
+
+
 def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--changes", type=int, metavar="N")
+    changes = parser.parse_args().changes
     os.environ.pop("GISFARM_STATE_DIR", None)
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder = Path(name)
+        if changes:
+            return 0 if measure_memory(folder, stack, changes) else 1
         sites = start_sites(folder, stack)
         index = PrivateDirectory(folder / "index", "")
         stack.callback(index.stop)

@@ -29,8 +29,8 @@ class Attribute(NamedTuple):
     multiple: bool = False
     # Anonymous readers cannot see a personal attribute, and can only test a testable one.
     privacy: Privacy = "public"
-    # The server keeps an LDAP index of it.
-    indexed: bool = False
+    # The server finds its values without reading every entry (slapd's `index` line).
+    searchable: bool = False
     # Absent, it means that there is no limit, and not that it is unknown.
     is_limit: bool = False
     # It can be huge, so it is read only on request, and is no column.
@@ -79,7 +79,7 @@ _SITE = Attribute(1, "farmSiteName", "text", "site", "Site", "Name of the site")
 _JOBMANAGER = Attribute(2, "farmJobManagerID", "text", "jobmanager", "Jobmanager",
                         "Host name, a slash and the jobmanager name")
 _QUEUE = Attribute(30, "farmQueueName", "text", "queue", "Queue", "Name of the queue",
-                   indexed=True)
+                   searchable=True)
 _CONTACT = Attribute(5, "farmContactString", "text", "contact", "Contact",
                      "Where grid jobs are submitted")
 _COLLECTED_AT = Attribute(9, "farmCollectedAt", "time", "collected_at", "Collected",
@@ -146,7 +146,7 @@ QUEUE = Kind(
     3, "farmQueue", "queue", "A queue or partition", _QUEUE,
     (
         Attribute(31, "farmQueueStatus", "text", "status", "Status",
-                  "production, queueing, draining, closed or unknown", indexed=True),
+                  "production, queueing, draining, closed or unknown", searchable=True),
         Attribute(102, "farmQueueStatusInfo", "text", "status_info", "Why not in production",
                   "Why the queue is not in production"),
         *COUNTS,
@@ -200,7 +200,7 @@ QUEUE = Kind(
                   "Number of subjects that may submit, also where they are withheld"),
         Attribute(43, "farmAuthorizedVO", "text", "authorized_vos", "VOs admitted",
                   "Virtual organization that may submit",
-                  multiple=True, indexed=True, separator=" "),
+                  multiple=True, searchable=True, separator=" "),
         Attribute(44, "farmScratchPath", "text", "scratch_path", "Scratch area",
                   "Path of the scratch area"),
         Attribute(45, "farmScratchFreeMB", "megabytes", "scratch_free_mb", "Free scratch space",
@@ -228,20 +228,20 @@ QUEUE = Kind(
 JOB = Kind(
     4, "farmJob", "job", "An unfinished job or array task",
     Attribute(60, "farmLocalJobID", "text", "id", "Job",
-              "The id as the batch system prints it in full", indexed=True),
+              "The id as the batch system prints it in full", searchable=True),
     (
         Attribute(61, "farmJobState", "text", "state", "State",
-                  "running, idle, held, suspended or unknown", indexed=True),
+                  "running, idle, held, suspended or unknown", searchable=True),
         Attribute(62, "farmJobQueue", "text", "queues", "Queues",
                   "Every queue that the job is in", multiple=True, separator=" "),
         Attribute(63, "farmJobName", "text", "name", "Name",
                   "As its owner gave it", privacy="personal"),
         Attribute(64, "farmLocalUser", "text", "user", "User",
-                  "Local account of the owner", privacy="personal", indexed=True),
+                  "Local account of the owner", privacy="personal", searchable=True),
         Attribute(65, "farmGridUser", "text", "grid_user", "Subject",
-                  "Certificate subject of the owner", privacy="personal", indexed=True),
+                  "Certificate subject of the owner", privacy="personal", searchable=True),
         Attribute(66, "farmGridJobID", "text", "grid_job_id", "Grid job id",
-                  "Id at the grid gateway", privacy="personal", indexed=True),
+                  "Id at the grid gateway", privacy="personal", searchable=True),
         Attribute(67, "farmJDL", "text", "description", "Description",
                   "The description as submitted", privacy="personal", is_bulky=True),
         Attribute(68, "farmCPUs", "integer", "cpus", "CPUs", "CPUs that the job has or asks for"),

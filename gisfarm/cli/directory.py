@@ -77,8 +77,8 @@ def _start(settings: Settings, args: argparse.Namespace) -> int:
     print(f"The directory {_ACTIONS[started.action]} at {' and '.join(started.urls)}")
     if started.was_emptied:
         print("Its old entries could not be kept; the next publish restores them.")
-    if started.action == "started" and (sites or settings.directory.replicate):
-        print("Have cron repeat 'gisfarm directory start' hourly: it keeps an index's memory low.")
+    if started.restriction:
+        print(f"Note: {started.restriction}.", file=sys.stderr)
     if not started.has_glue:
         print(f"It cannot hold GLUE trees. For those, {GLUE_REMEDY}.", file=sys.stderr)
     return EXIT_OK
@@ -87,7 +87,6 @@ def _start(settings: Settings, args: argparse.Namespace) -> int:
 _ACTIONS = {
     "started": "is running",
     "restarted": "was restarted with the new settings, and is running",
-    "renewed": "was restarted to give back memory, and is running",
     "already running": "is already running",
 }
 

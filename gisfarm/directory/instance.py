@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import re
+import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from gisfarm.attributes import KINDS
 from gisfarm.config.ldap import is_loopback
 from gisfarm.errors import StateError
 from gisfarm.state import replacing, state_errors
@@ -17,7 +19,6 @@ FORMAT_VERSION = 1
 # slapd works inside the folder, so it knows its files by these short names.
 SOCKET_NAME = "ldapi"
 PID_NAME = "slapd.pid"
-MAX_INDEX_MEGABYTES = 512
 _MAX_SOCKET_PATH_BYTES = 100
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
@@ -29,14 +30,21 @@ class Launch(NamedTuple):
     # Of everything that slapd reads only when it starts.
     digest: str
     boot_id: str
-    # For each database's folder, a digest of the settings that shaped its content.
+    # For each database's folder, a digest of the attributes that it keeps searchable.
     databases: dict[str, str]
-    # For the DN of each branch that it copies from a site, a digest of how it does so.
+    # For the DN of each branch that it copies from a site, that site's URL.
     branches: dict[str, str]
     # Every site that it follows, with its URL.
     sites: dict[str, str]
     port_option: int | None
     replicate_option: dict[str, str]
+    # The settings of each site that it follows. Release 1.0 recorded neither these nor the schema.
+    replicas: Sequence[dict[str, Any]] = ()
+    schema: str = ""
+
+
+def schema_digest() -> str:
+    return f"{zlib.crc32(repr(KINDS).encode()):x}"
 
 
 class Instance:
@@ -53,18 +61,6 @@ class Instance:
             return pid if is_slapd and self.folder.samefile(f"/proc/{pid}/cwd") else None
         except (OSError, ValueError):
             return None
-
-    def is_swollen(self) -> bool:
-        """Whether it is an index that needs a restart to give back memory: see `replication`."""
-        pid, launch = self.pid(), self.last_launch()
-        if not (pid and launch and launch.sites):
-            return False
-        try:
-            status = Path(f"/proc/{pid}/status").read_text()
-        except OSError:
-            return False
-        own_kilobytes = sum(map(int, re.findall(r"(?:RssAnon|VmSwap):\s*(\d+)", status)))
-        return own_kilobytes > MAX_INDEX_MEGABYTES * 1024
 
     def belongs_to_another_user(self) -> bool:
         try:

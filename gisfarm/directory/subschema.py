@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from gisfarm.attributes import KINDS
 from gisfarm.directory.client import Client, Search
 from gisfarm.ldif import Entry
-from gisfarm.schemas.farm_schema import OBJECT_CLASSES
 from gisfarm.schemas.tree import Tree
 
 # For each object class, the attributes that it allows. All names are in lower case.
@@ -56,7 +56,7 @@ def farm_gaps(subschema: Subschema) -> Gaps:
     """A server with no farm schema at all is not merely old: its refusals must be heard."""
     if "farmqueue" not in subschema:
         return Gaps()
-    known = {kind: subschema.get(kind.name.lower()) for kind in OBJECT_CLASSES}
+    known = {kind: subschema.get(kind.name.lower()) for kind in KINDS}
     return Gaps(
         frozenset(kind.name for kind, allowed in known.items() if allowed is None),
         {

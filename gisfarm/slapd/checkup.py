@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 import time
 from collections.abc import Iterator
 
 from gisfarm.config.ldap import parse_url
 from gisfarm.config.settings import Settings
-from gisfarm.directory.client import Search, search
+from gisfarm.directory.client import Search, client_for, search
 from gisfarm.directory.connection import connect
 from gisfarm.directory.instance import Instance
 from gisfarm.directory.names import GLUE, GRID, site_dn
 from gisfarm.directory.reader import Reader
+from gisfarm.directory.subschema import farm_gaps, read_subschema
 from gisfarm.directory.target import NO_SUCH_OBJECT, Target, refusal, writing_target
 from gisfarm.directory.tools import find_tool
 from gisfarm.errors import DirectoryError, Finding, GisfarmError
-from gisfarm.schemas.farm_schema import ATTRIBUTES, OBJECT_CLASSES
 from gisfarm.slapd.access import PERSONAL, TESTABLE
 from gisfarm.slapd.status import site_statuses
 
@@ -35,7 +34,7 @@ def check_directory(settings: Settings) -> Iterator[Finding]:
             yield Finding("ok", f"{target.label} answers, and takes us for {who}")
         problems = list(_schema_problems(settings, target))
         yield from problems or [Finding("ok", "it has the schemas and the databases")]
-        if not problems:
+        if all(problem.level == "warning" for problem in problems):
             yield _write_access(settings, target)
             yield from _freshness(settings, target)
             yield _exposure(settings, target)
@@ -60,20 +59,29 @@ def _schema_problems(settings: Settings, target: Target) -> Iterator[Finding]:
     remedy = _CONFIG_REMEDY
     if target.is_private:
         remedy = "run 'gisfarm directory start'; for GLUE, install the glue-schema package first"
-    definitions = _values(
-        target, "cn=Subschema", "(objectClass=subschema)", "attributeTypes", "objectClasses"
-    )
-    known = set(re.findall(r"NAME (?:\( )?'(\w+)'", " ".join(definitions)))
+    subschema = read_subschema(client_for(target))
     needed = [name for schema, name in _GLUE_CLASSES.items() if schema in settings.schemas]
     if "farm" in settings.schemas:
-        needed += [*(one.name for one in OBJECT_CLASSES), *(one.name for one in ATTRIBUTES)]
-    if missing := [name for name in needed if name not in known]:
-        more = f" and {len(missing) - 3} more" if missing[3:] else ""
-        yield Finding("critical", f"its schema lacks {', '.join(missing[:3])}{more}", remedy)
+        needed.append("farmQueue")
+        if lacking := farm_gaps(subschema).names:
+            yield Finding(
+                "warning",
+                f"its schema is an earlier release's, so {_some(lacking)} cannot be published",
+                "run 'gisfarm directory start', or restart gisfarm-directory.service"
+                if target.is_private
+                else "give the server what 'gisfarm directory config' prints; for cn=config, "
+                "add --upgrade",
+            )
+    if missing := [name for name in needed if name.lower() not in subschema]:
+        yield Finding("critical", f"its schema lacks {_some(missing)}", remedy)
     suffixes = [one.lower() for one in _values(target, "", "(objectClass=*)", "namingContexts")]
     for suffix in sorted({GLUE if schema == "glue2" else GRID for schema in settings.schemas}):
         if suffix not in suffixes:
             yield Finding("critical", f"it has no database for {suffix}", remedy)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
 def _write_access(settings: Settings, target: Target) -> Finding:
@@ -157,12 +165,6 @@ def _exposure(settings: Settings, target: Target) -> Finding:
 
 
 def _private_server(settings: Settings) -> Iterator[Finding]:
-    if Instance(settings.state_path).is_swollen():
-        yield Finding(
-            "warning",
-            "the index has taken much memory, and takes more with every change",
-            "run 'gisfarm directory start', and have cron repeat it hourly",
-        )
     directory = settings.directory
     if directory.is_open_to_network and os.geteuid() == 0:
         yield Finding(
@@ -179,7 +181,7 @@ def _private_server(settings: Settings) -> Iterator[Finding]:
         if site.url and site.state == "in sync":
             yield Finding("ok", f"the copy of {site.site} is in sync")
         elif site.url:
-            cause = site.problem or f"the copy is {site.lag_seconds} s old"
+            cause = site.problem or f"its copy is {site.lag_seconds or 0} s old"
             yield Finding(
                 "warning",
                 f"the site {site.site} is {site.state}: {cause}",

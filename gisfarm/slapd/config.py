@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import os
+import resource
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from gisfarm import __version__
+from gisfarm.attributes import ATTRIBUTES
 from gisfarm.config.directory import DirectorySettings, ReplicaSettings, TlsSettings
 from gisfarm.config.settings import Settings
 from gisfarm.directory.connection import tls_context
-from gisfarm.directory.installation import Slapd, find_glue_schemas, find_slapd
+from gisfarm.directory.installation import GLUE_REMEDY, Slapd, find_glue_schemas, find_slapd
 from gisfarm.directory.instance import PID_NAME
 from gisfarm.directory.names import GLUE, GRID
 from gisfarm.errors import ConfigError, DirectoryError, UsageError
 from gisfarm.ldif import Entry, format_entry, parse_dn
-from gisfarm.schemas.farm_schema import ATTRIBUTES, as_config_ldif, as_slapd_conf
+from gisfarm.schemas.farm_schema import as_config_ldif, as_slapd_conf
 from gisfarm.slapd.access import (
     TESTABLE,
     access_rules,
@@ -30,12 +34,12 @@ from gisfarm.slapd.directives import (
     Directive,
     conf_lines,
     conf_section,
-    config_addition,
+    config_change,
     config_records,
     quoted,
     schema_record,
 )
-from gisfarm.slapd.index import Follower, as_index, followers
+from gisfarm.slapd.index import source_target
 from gisfarm.textfiles import read_secret
 
 MODULES = ("back_mdb", "syncprov")
@@ -43,31 +47,39 @@ MODULES = ("back_mdb", "syncprov")
 # `multival` would save no more time, and makes slapd 2.5.13 crash when one subject is removed.
 SORTED_ATTRIBUTES = " ".join(TESTABLE)
 
-_INDEXED = {
-    # An index of integers also serves `>=`, by which schedulers pick a few queues out of many.
-    GRID: [*(one.name for one in ATTRIBUTES if one.indexed), "farmFreeCPUs", "farmFreeGPUs"],
+_SEARCHABLE = {
+    # For integers this also serves `>=`, by which schedulers pick a few queues out of many.
+    GRID: [*(one.name for one in ATTRIBUTES if one.searchable), "farmFreeCPUs", "farmFreeGPUs"],
     GLUE: ["GLUE2ShareID", "GLUE2ResourceID"],
 }
-# LMDB has room for 126 readers.
-_MAX_THREADS = 120
+# A client that stops reading holds a thread until slapd gives up on it. So there may be many
+# threads, which are made only when needed, and slapd gives up before gisfarm's commands do.
+_THREADS = 1000
+_WRITE_TIMEOUT_SECONDS = 15
+# A site's other databases have room for 126 threads, unless they were told otherwise.
+_SITE_THREADS = 120
+# Address space: what slapd takes by itself, and for each thread's stacks and buffers.
+_BASE_MEGABYTES = 128
+_THREAD_MEGABYTES = 32
+_STALL_NOTE = "# For the whole server: otherwise 16 clients that stop reading would block it.\n"
 _HEADER = "# Written by 'gisfarm directory start', which overwrites any change.\n\n"
 
 
 def data_database(
     settings: DirectorySettings, suffix: str, folder: str, publisher: str, *, with_glue: bool
 ) -> Database:
-    # Without entryCSN, a follower that comes back is sent every entry again. Only an index needs
-    # entryUUID, but a site may become one, and a change of indexes empties the database.
-    indexed = ["objectClass", "entryCSN", "entryUUID", *_INDEXED[suffix]]
+    # syncprov searches by entryCSN and entryUUID.
+    searchable = ["objectClass", "entryCSN", "entryUUID", *_SEARCHABLE[suffix]]
     directives: list[Directive] = [
         ("rootdn", publisher),
         ("maxsize", str(settings.max_size * 1024 * 1024)),
+        ("maxreaders", str(_THREADS + 24)),
         # Five times faster, and all that a power cut can lose is published again.
         ("dbnosync", "TRUE"),
         ("checkpoint", "0 5"),
         ("sizelimit", "unlimited"),
         ("timelimit", "unlimited"),
-        ("index", f"{','.join(indexed)} eq"),
+        ("index", f"{','.join(searchable)} eq"),
         *access_rules(publisher, settings.readers, with_glue=with_glue),
     ]
     return Database("mdb", suffix, folder, tuple(directives), has_syncprov=True)
@@ -77,48 +89,74 @@ class PrivateConfig(NamedTuple):
     text: str
     urls: list[str]
     databases: list[Database]
-    followers: list[Follower]
-    # Of the text, the URLs and the content of the files that the text names.
+    # What had to be made smaller than the settings say, and why.
+    restriction: str | None
+    # Of all that slapd and the follower read only when they start, certificates included.
     digest: str
 
 
 def private_config(settings: DirectorySettings, slapd: Slapd, salt: bytes) -> PrivateConfig:
     glue_schemas = find_glue_schemas()
     admin = local_user_dn(os.geteuid(), os.getegid())
-    following = followers(settings, with_glue=bool(glue_schemas))
+    if not glue_schemas and any(replica.glue for replica in settings.replicate):
+        raise ConfigError(
+            "GLUE trees cannot be replicated without their schema", remedy=GLUE_REMEDY
+        )
+    suffixes = [GRID, GLUE] if glue_schemas else [GRID]
+    max_size, threads, restriction = _room(settings.max_size, len(suffixes))
+    sized = replace(settings, max_size=max_size)
     databases = [
-        *(follower.database(number) for number, follower in enumerate(following, 1)),
-        *_data_databases(settings, admin, with_glue=bool(glue_schemas)),
+        *(
+            data_database(sized, one, one[2:], admin, with_glue=GLUE in suffixes)
+            for one in suffixes
+        ),
         *reader_accounts(settings.readers, salt, "accounts"),
     ]
-    names = [*MODULES, *(["back_relay"] if following else [])]
     includes = [("include", quoted(file)) for file in (slapd.core_schema, *glue_schemas)]
-    modules = [("moduleload", quoted(file)) for name in names if (file := slapd.module(name))]
+    modules = [("moduleload", quoted(file)) for name in MODULES if (file := slapd.module(name))]
     text = "".join(
         [
             _HEADER,
             conf_lines([*includes, *modules]),
             f"\n{as_slapd_conf()}",
-            conf_lines([*_server_directives(admin, len(following)), *_tls_directives(settings)]),
+            conf_lines([*_server_directives(admin, threads), *_tls_directives(settings)]),
             *map(conf_section, databases),
         ]
     )
     urls = _urls(settings)
-    digest = hashlib.sha256(repr((text, urls, slapd.program.stat().st_mtime)).encode())
+    followed = [(one, source_target(one, 0).password()) for one in settings.replicate]
+    programs = (slapd.program.stat().st_mtime, __version__)
+    digest = hashlib.sha256(repr((text, urls, followed, programs)).encode())
     for file in _certificate_files(settings):
         digest.update(file.read_bytes())
-    return PrivateConfig(text, urls, databases, following, digest.hexdigest())
+    return PrivateConfig(text, urls, databases, restriction, digest.hexdigest())
 
 
-def _data_databases(settings: DirectorySettings, admin: str, *, with_glue: bool) -> list[Database]:
-    databases = [
-        data_database(settings, suffix, suffix[2:], admin, with_glue=with_glue)
-        for suffix in ([GRID, GLUE] if with_glue else [GRID])
-    ]
-    return list(map(as_index, databases)) if settings.replicate else databases
+def address_limit() -> str | None:
+    """The limit on this process's address space, in words."""
+    most = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if most == resource.RLIM_INFINITY:
+        return None
+    return f"the address space is limited to {most >> 20} MB (ulimit -v {most >> 10})"
 
 
-def _server_directives(admin: str, follower_count: int) -> list[Directive]:
+def _room(max_size: int, databases: int) -> tuple[int, int, str | None]:
+    """The megabytes for each database, the number of threads, and a word on any cut.
+
+    slapd maps a database's greatest size at once, and aborts when it cannot get memory.
+    """
+    if not (limit := address_limit()):
+        return max_size, _THREADS, None
+    half = ((resource.getrlimit(resource.RLIMIT_AS)[0] >> 20) - _BASE_MEGABYTES) // 2
+    size, threads = min(max_size, half // databases), min(_THREADS, half // _THREAD_MEGABYTES)
+    if threads < 2:
+        raise DirectoryError(f"slapd cannot run: {limit}", remedy="raise the limit")
+    if (size, threads) == (max_size, _THREADS):
+        return size, threads, None
+    return size, threads, f"{limit}, so a database holds {size} MB and slapd has {threads} threads"
+
+
+def _server_directives(admin: str, threads: int) -> list[Directive]:
     owner_or_root = rf"^gidNumber=[0-9]+\+uidNumber=({os.geteuid()}|0),cn=peercred,cn=external,"
     return [
         ("pidfile", PID_NAME),
@@ -126,13 +164,12 @@ def _server_directives(admin: str, follower_count: int) -> list[Directive]:
         ("authz-regexp", f"{quoted(owner_or_root + 'cn=auth$')} {quoted(admin)}"),
         # Grid clients still speak version 2.
         ("allow", "bind_v2"),
-        # A site that is slow to answer holds a thread; readers must still find one.
-        ("threads", str(min(16 + follower_count, _MAX_THREADS))),
+        ("threads", str(threads)),
         ("sizelimit", "unlimited"),
         ("sortvals", SORTED_ATTRIBUTES),
         ("sockbuf_max_incoming_auth", str(256 * 1024 * 1024)),
         ("idletimeout", "3600"),
-        ("writetimeout", "300"),
+        ("writetimeout", str(_WRITE_TIMEOUT_SECONDS)),
         # Databases' suffixes would tell the readers' names.
         ("access", 'to dn.base="" attrs=namingContexts val.children="o=gisfarm" by * none'),
         ("access", 'to dn.base="" by * read'),
@@ -199,6 +236,10 @@ def site_slapd_conf(settings: Settings, data_folder: Path, publisher: str | None
             conf_lines(loads),
             f"\n{as_slapd_conf()}",
             conf_lines([("sortvals", SORTED_ATTRIBUTES)]),
+            _STALL_NOTE,
+            conf_lines(
+                [("threads", str(_SITE_THREADS)), ("writetimeout", str(_WRITE_TIMEOUT_SECONDS))]
+            ),
             *map(conf_section, parts.databases),
         ]
     )
@@ -223,7 +264,12 @@ def site_config_ldif(settings: Settings, data_folder: Path, publisher: str | Non
             *map(format_entry, modules),
             *map(schema_record, parts.glue_schemas),
             as_config_ldif(),
-            config_addition("olcDatabase={-1}frontend,cn=config", "olcSortVals", SORTED_ATTRIBUTES),
+            config_change(
+                "olcDatabase={-1}frontend,cn=config", "add", "olcSortVals", [SORTED_ATTRIBUTES]
+            ),
+            _STALL_NOTE,
+            config_change("cn=config", "replace", "olcThreads", [str(_SITE_THREADS)]),
+            config_change("cn=config", "replace", "olcWriteTimeout", [str(_WRITE_TIMEOUT_SECONDS)]),
             *(config_records(one, position) for position, one in enumerate(parts.databases, 1)),
         ]
     )
@@ -278,5 +324,5 @@ def _core_schema() -> Path:
 
 
 def _folder_note(parts: _Parts) -> str:
-    folders = dict.fromkeys(database.folder for database in parts.databases if database.folder)
+    folders = dict.fromkeys(database.folder for database in parts.databases)
     return f"# First make these folders, for slapd's user alone: {shlex.join(folders)}\n"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, Optional
+from typing import Literal, NamedTuple
 
 from gisfarm.ldif import Entry, format_entry, format_line
 
@@ -20,6 +20,7 @@ _CONFIG_NAMES = {
     "dbnosync": "olcDbNoSync",
     "directory": "olcDbDirectory",
     "index": "olcDbIndex",
+    "maxreaders": "olcDbMaxReaders",
     "maxsize": "olcDbMaxSize",
     "readonly": "olcReadOnly",
     "rootdn": "olcRootDN",
@@ -37,7 +38,7 @@ _SYNCPROV_CHECKPOINT = "100000 5"
 class Database(NamedTuple):
     backend: str
     suffix: str
-    folder: Optional[str]
+    folder: str
     directives: tuple[Directive, ...]
     # Whether an index can follow it.
     has_syncprov: bool = False
@@ -80,9 +81,10 @@ def config_records(database: Database, position: int) -> str:
     return records
 
 
-def config_addition(dn: str, name: str, value: str) -> str:
-    """The record that adds one value to an entry of cn=config."""
-    return f"{format_line('dn', dn)}changetype: modify\nadd: {name}\n{format_line(name, value)}\n"
+def config_change(dn: str, how: Literal["add", "replace"], name: str, values: Sequence[str]) -> str:
+    """The record that changes one attribute of an entry of cn=config."""
+    lines = "".join(format_line(name, value) for value in values)
+    return f"{format_line('dn', dn)}changetype: modify\n{how}: {name}\n{lines}\n"
 
 
 def schema_record(file: Path) -> str:
@@ -100,8 +102,7 @@ def schema_record(file: Path) -> str:
 
 
 def _directives(database: Database) -> list[Directive]:
-    folder = [("directory", database.folder)] if database.folder else []
-    return [("suffix", database.suffix), *folder, *database.directives]
+    return [("suffix", database.suffix), ("directory", database.folder), *database.directives]
 
 
 def _config_attributes(directives: Iterable[Directive]) -> dict[str, list[str]]:

@@ -13,23 +13,26 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from gisfarm.config.directory import DirectorySettings, ReplicaSettings
 from gisfarm.config.settings import Settings
-from gisfarm.directory.connection import connect
+from gisfarm.directory.client import Search, Writer
+from gisfarm.directory.differences import deletions
 from gisfarm.directory.installation import Slapd, environment_for, find_slapd
-from gisfarm.directory.instance import PID_NAME, SOCKET_NAME, Instance, Launch
+from gisfarm.directory.instance import PID_NAME, SOCKET_NAME, Instance, Launch, schema_digest
 from gisfarm.directory.names import GLUE, GRID
 from gisfarm.directory.target import private_target, refusal
 from gisfarm.errors import DirectoryError, UsageError
-from gisfarm.ldif import Entry, format_line, parse_dn, parse_entries
-from gisfarm.slapd.config import PrivateConfig, private_config
+from gisfarm.ldif import Change
+from gisfarm.slapd.config import PrivateConfig, address_limit, private_config
 from gisfarm.slapd.directives import Database
-from gisfarm.slapd.index import glue_parents
+from gisfarm.slapd.index import branches_of, replica_as_json, top_entry
 from gisfarm.state import locked, open_private, private_folder, replacing, state_errors
 
 _LOCK_SECONDS = 180
@@ -38,14 +41,25 @@ APPARMOR_PROFILES = Path("/etc/apparmor.d")
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
-# Enough for an index. slapd takes memory for every descriptor that it may open.
+# slapd takes memory for every descriptor that it may open.
 _MAX_OPEN_FILES = 16384
+_CONFIG_NAME = "slapd.conf"
+# The lines of slapd.conf that say who may connect and read.
+_ACCESS_SETTING = re.compile(r"(?m)^(?:TLS|rootpw |  by dn\.exact=).*")
+# The follower is slapd's child, so that a service manager has one process to watch. If it is
+# killed while slapd lives, it is started again.
+_WITH_FOLLOWER = """
+python=$1 state=$2; shift 2
+while [ -e /proc/$$/cwd ] && ! "$python" -m gisfarm.slapd.follower "$state" $$; do sleep 2; done &
+exec "$@"
+"""
 
 
 class Started(NamedTuple):
-    action: Literal["started", "restarted", "renewed", "already running"]
+    action: Literal["started", "restarted", "already running"]
     urls: list[str]
     has_glue: bool
+    restriction: str | None
     # Whether published entries were dropped, which the next publish restores.
     was_emptied: bool = False
 
@@ -53,7 +67,7 @@ class Started(NamedTuple):
 def start(
     settings: Settings, port: int | None = None, replicate: dict[str, str] | None = None
 ) -> Started:
-    """Start slapd, or restart it if its settings have changed or it has taken too much memory.
+    """Start slapd, or restart it if its settings have changed.
 
     `port` and `replicate` add to the settings, and hold until others are given or `stop` is called.
     """
@@ -69,35 +83,47 @@ def start(
             urls=config.urls,
             digest=config.digest,
             boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
-            databases={one.folder: shape(one) for one in config.databases if one.folder},
-            branches={one.suffix: digest(one.options) for one in config.followers},
+            databases={one.folder: _searchable_digest(one) for one in config.databases},
+            branches={one.base: site.url for site in wanted.replicate for one in branches_of(site)},
             sites={replica.site: replica.url for replica in wanted.replicate},
             port_option=port,
             replicate_option=replicate,
+            replicas=list(map(replica_as_json, wanted.replicate)),
+            schema=schema_digest(),
         )
-        is_unchanged = pid and last and last.digest == config.digest
-        if is_unchanged and not instance.is_swollen():
-            instance.record(launch)
-            _add_top_entries(settings, wanted, has_glue)
-            return Started("already running", config.urls, has_glue)
-
-        # Everything that can be checked is, before a working server is stopped.
-        draft = _write_draft(instance, config)
-        run_tool(instance, slapd, "test", "-u", "-f", draft.name)
-        held_ports = listening_ports(pid) if pid else set()
-        for url in config.urls:
-            if int(url.rpartition(":")[2]) not in held_ports:
-                check_free(url)
-        if pid:
-            terminate(instance, pid)
-        was_emptied = drop_unusable_databases(instance, last, launch)
-        drop_outdated_branches(instance, slapd, draft, last, launch)
+        started = Started("already running", config.urls, has_glue, config.restriction)
+        # On record until they are deleted, in case this start is cut short.
+        unwanted = dict.fromkeys(last.branches.keys() - launch.branches if last else (), "")
+        if not (pid and last and last.digest == config.digest):
+            draft = _checked_draft(instance, slapd, config)
+            if pid:
+                terminate(instance, pid)
+            was_emptied = _prepare_databases(instance, slapd, draft, last, launch)
+            instance.record(launch._replace(branches={**launch.branches, **unwanted}))
+            _spawn(instance, slapd, draft.replace(instance.folder / _CONFIG_NAME), launch)
+            started = started._replace(
+                action="restarted" if pid else "started", was_emptied=was_emptied
+            )
+        _arrange_tree(settings, [GRID, GLUE] if has_glue else [GRID], unwanted)
         instance.record(launch)
-        _spawn(instance, slapd, draft.replace(draft.with_suffix("")), config.urls)
-        _add_top_entries(settings, wanted, has_glue)
-        if is_unchanged:
-            return Started("renewed", config.urls, has_glue, was_emptied)
-        return Started("restarted" if pid else "started", config.urls, has_glue, was_emptied)
+        return started
+
+
+def restart_with_same_settings(settings: Settings) -> None:
+    """As `start`, unless the running slapd was started from other settings than these."""
+    instance = Instance(settings.state_path)
+    if not (last := instance.last_launch()):
+        return
+    wanted = _with_options(settings.directory, last.port_option, last.replicate_option)
+    config = private_config(wanted, find_slapd(), _salt(instance))
+    running = os.fsdecode((instance.folder / _CONFIG_NAME).read_bytes())
+    if (
+        config.urls == last.urls
+        and {one.base for site in wanted.replicate for one in branches_of(site)} == {*last.branches}
+        and {replica.site: replica.url for replica in wanted.replicate} == last.sites
+        and {*_ACCESS_SETTING.findall(config.text)} == {*_ACCESS_SETTING.findall(running)}
+    ):
+        start(settings)
 
 
 def stop(settings: Settings) -> bool:
@@ -144,27 +170,64 @@ def _salt(instance: Instance) -> bytes:
     return salt
 
 
-def _write_draft(instance: Instance, config: PrivateConfig) -> Path:
-    for folder in filter(None, (database.folder for database in config.databases)):
-        private_folder(instance.folder / folder)
-    draft = instance.folder / "slapd.conf.draft"
+def _checked_draft(instance: Instance, slapd: Slapd, config: PrivateConfig) -> Path:
+    """The new slapd.conf. Everything that can be checked is, before a working server is stopped."""
+    for database in config.databases:
+        private_folder(instance.folder / database.folder)
+    draft = instance.folder / f"{_CONFIG_NAME}.draft"
     with replacing(draft) as file:
         file.write(os.fsencode(config.text))
+    _run_tool(instance, slapd, "test", "-u", "-f", draft.name)
+    held_ports = _listening_ports(pid) if (pid := instance.pid()) else set()
+    for url in config.urls:
+        if int(url.rpartition(":")[2]) not in held_ports:
+            _check_free(url)
     return draft
 
 
-def _add_top_entries(settings: Settings, wanted: DirectorySettings, has_glue: bool) -> None:
-    suffixes = [GRID, GLUE] if has_glue else [GRID]
-    entries = [Entry(suffix, {"objectClass": ["organization"]}) for suffix in suffixes]
-    target = private_target(settings)
-    with connect(target) as connection:
-        for dn, attributes in [*entries, *glue_parents(wanted)]:
-            connection.add(dn, attributes=attributes)  # type: ignore[no-untyped-call]
-            if connection.result["result"] not in (0, _ALREADY_EXISTS):
-                raise refusal(target, connection.result["result"], connection.result["message"])
+def _searchable_digest(database: Database) -> str:
+    lines = [value for keyword, value in database.directives if keyword == "index"]
+    return hashlib.sha256(ascii(lines).encode()).hexdigest()[:16]
 
 
-def check_free(url: str) -> None:
+def _prepare_databases(
+    instance: Instance, slapd: Slapd, config_file: Path, last: Launch | None, launch: Launch
+) -> bool:
+    """Fit what is stored to the settings. Says whether published entries had to go."""
+    # Writes are not synchronous, so only a crash of the whole machine can damage a database.
+    was_cut_short = (instance.folder / PID_NAME).exists()
+    crashed = last and last.boot_id != launch.boot_id and was_cut_short
+    trusted = last.databases if last and not crashed else {}
+    was_emptied = False
+    for file in list(instance.folder.glob("*/data.mdb")):
+        name = file.parent.name
+        if name not in trusted or name not in launch.databases:
+            file.unlink()
+            (file.parent / "lock.mdb").unlink(missing_ok=True)
+            was_emptied |= name == "grid"
+        elif trusted[name] != launch.databases[name]:
+            # Otherwise a search by a newly searchable attribute would miss the old entries.
+            _run_tool(
+                instance, slapd, "index", "-q", "-t", "-f", config_file.name, "-b", f"o={name}"
+            )
+    return was_emptied
+
+
+def _arrange_tree(settings: Settings, suffixes: list[str], unwanted: Iterable[str]) -> None:
+    """Make the top entries, and delete the copies that are no longer wanted."""
+    writer = Writer(private_target(settings))
+    changes = [Change("add", *top_entry(suffix)) for suffix in suffixes]
+    for base in unwanted:
+        if base.endswith(tuple(suffixes)):
+            found = writer.client.search(Search(base, "(objectClass=*)"))
+            changes += deletions(entry.dn for entry in found)
+    for _, refusals in writer.apply(changes):
+        for refused in refusals:
+            if refused.code != _ALREADY_EXISTS:
+                raise refusal(writer.target, refused.code, refused.message)
+
+
+def _check_free(url: str) -> None:
     """Raise DirectoryError unless slapd could listen at the URL."""
     parts = urlsplit(url)
     try:
@@ -186,7 +249,7 @@ def check_free(url: str) -> None:
         ) from None
 
 
-def listening_ports(pid: int) -> set[int]:
+def _listening_ports(pid: int) -> set[int]:
     import psutil
 
     with contextlib.suppress(psutil.Error):
@@ -197,35 +260,42 @@ def listening_ports(pid: int) -> set[int]:
     return set()
 
 
-def run_tool(instance: Instance, slapd: Slapd, tool: str, *options: str, input: str = "") -> str:
-    """Run slaptest, slapcat or another of the tools that are part of slapd."""
+def _run_tool(instance: Instance, slapd: Slapd, tool: str, *options: str) -> None:
+    """Run slaptest or another of the tools that are part of slapd."""
     done = subprocess.run(
         [_runnable(instance, slapd), "-T", tool, *options],
         cwd=instance.folder,
         env=environment_for(slapd.program),
-        input=input.encode(),
+        stdin=subprocess.DEVNULL,
         capture_output=True,
         umask=0o077,
     )
     if done.returncode:
         raise DirectoryError(
             f"slap{tool} failed: {_gist(done.stderr)}",
-            remedy="check the 'directory' settings; slapd must be version 2.5 or later",
+            remedy=_limit_remedy()
+            or "check the 'directory' settings; slapd must be version 2.5 or later",
         )
-    return done.stdout.decode(errors="replace")
 
 
-def _spawn(instance: Instance, slapd: Slapd, config_file: Path, urls: list[str]) -> None:
+def _spawn(instance: Instance, slapd: Slapd, config_file: Path, launch: Launch) -> None:
     """Start slapd in its own session, and return once it listens."""
     own_socket = "ldapi://" + quote(f"/proc/self/cwd/{SOCKET_NAME}", safe="")
     # With -d it does not fork, so that its early death is seen, and it logs to standard error.
-    options = ["-d", "none", "-f", config_file.name, "-h", " ".join([*urls, own_socket])]
+    options = ["-d", "none", "-f", config_file.name, "-h", " ".join([*launch.urls, own_socket])]
+    command: list[str | Path] = [_runnable(instance, slapd), *options]
+    # Left to itself, malloc reserves 64 MB for each of several threads.
+    environment = {**environment_for(slapd.program), "MALLOC_ARENA_MAX": "2"}
+    if launch.replicas:
+        state_path = instance.folder.parent.absolute()
+        command = ["/bin/sh", "-c", _WITH_FOLLOWER, "sh", sys.executable, state_path, *command]
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     with open(instance.log_file, "ab", opener=open_private) as log:
         log.truncate(0)
         process = subprocess.Popen(
-            [_runnable(instance, slapd), *options],
+            command,
             cwd=instance.folder,
-            env=environment_for(slapd.program),
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -240,27 +310,28 @@ def _spawn(instance: Instance, slapd: Slapd, config_file: Path, urls: list[str])
             process.wait()
             raise DirectoryError(
                 f"slapd did not start: {_gist(instance.log_file.read_bytes())}",
-                remedy=f"see {instance.log_file}; removing that folder loses only what the next "
+                remedy=_limit_remedy()
+                or f"see {instance.log_file}; removing that folder loses only what the next "
                 "publish restores",
             )
         time.sleep(0.01)
 
 
+def _limit_remedy() -> str | None:
+    return f"{limit}: raise that limit" if (limit := address_limit()) else None
+
+
 def terminate(instance: Instance, pid: int) -> None:
+    """End slapd and its follower, which are one process group."""
     for signal_number in (signal.SIGTERM, signal.SIGKILL):
         with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal_number)
+            (os.killpg if os.getpgid(pid) == pid else os.kill)(pid, signal_number)
         deadline = time.monotonic() + _STOP_SECONDS
         while time.monotonic() < deadline:
             if _has_ended(pid):
                 return
             time.sleep(0.01)
     raise DirectoryError(f"slapd (pid {pid}) does not end", remedy=f"see {instance.log_file}")
-
-
-def was_cut_short(instance: Instance) -> bool:
-    """Whether the last slapd had no chance to close its databases."""
-    return (instance.folder / PID_NAME).exists()
 
 
 def _has_ended(pid: int) -> bool:
@@ -299,48 +370,3 @@ def _gist(log: bytes) -> str:
     lines = re.sub(r"(?m)^[0-9a-f.]{8,} (0x\w+ )?", "", log.decode(errors="replace")).splitlines()
     complaints = (line for line in lines if not re.match(r"@\(#\)|\t|$|.*warning, threads", line))
     return next(complaints, "it gave no reason").strip()
-
-
-def shape(database: Database) -> str:
-    """What is stored depends on the indexes."""
-    return digest([value for keyword, value in database.directives if keyword == "index"])
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
-
-
-def drop_unusable_databases(instance: Instance, last: Launch | None, launch: Launch) -> bool:
-    """Remove what is no longer wanted or cannot be trusted; say whether published entries went."""
-    # Writes are not synchronous, so only a crash of the whole machine can damage a database.
-    crashed = last and last.boot_id != launch.boot_id and was_cut_short(instance)
-    trusted = last.databases if last and not crashed else {}
-    was_emptied = False
-    for file in list(instance.folder.glob("*/data.mdb")):
-        name = file.parent.name
-        if name not in trusted or trusted[name] != launch.databases.get(name):
-            file.unlink()
-            (file.parent / "lock.mdb").unlink(missing_ok=True)
-            was_emptied |= name == "grid"
-    return was_emptied
-
-
-def drop_outdated_branches(
-    instance: Instance, slapd: Slapd, config_file: Path, last: Launch | None, launch: Launch
-) -> None:
-    """Delete copies that are no longer wanted, or are to be made anew in another way."""
-    before = last.branches if last else {}
-    if not (
-        outdated := {parse_dn(dn) for dn, how in before.items() if launch.branches.get(dn) != how}
-    ):
-        return
-    for suffix in {f"o={dn[-1][1]}" for dn in outdated}:
-        if not (instance.folder / suffix[2:] / "data.mdb").exists():
-            continue
-        options = ("-f", config_file.name, "-b", suffix)
-        lines = run_tool(instance, slapd, "cat", *options).split("\n")
-        keys = {entry.dn: parse_dn(entry.dn) for entry in parse_entries(lines)}
-        doomed = [dn for dn, key in keys.items() if outdated & {key[-2:], key[-3:]}]
-        doomed.sort(key=lambda dn: -len(keys[dn]))
-        records = "".join(f"{format_line('dn', dn)}changetype: delete\n\n" for dn in doomed)
-        run_tool(instance, slapd, "modify", *options, input=records)

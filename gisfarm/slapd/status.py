@@ -5,24 +5,25 @@ from __future__ import annotations
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Literal, NamedTuple, Optional
 
 from gisfarm.config.directory import ReplicaSettings
 from gisfarm.config.settings import Settings
-from gisfarm.directory.client import Search, search
-from gisfarm.directory.instance import Instance
+from gisfarm.directory.client import Client, Search, client_for, search
+from gisfarm.directory.instance import Instance, Launch
 from gisfarm.directory.names import GRID, site_dn
 from gisfarm.directory.reader import Reader
 from gisfarm.directory.records import parse_time, place_of
+from gisfarm.directory.subschema import Subschema, read_subschema
 from gisfarm.directory.target import Target, private_target
 from gisfarm.errors import GisfarmError
-from gisfarm.slapd.index import source_target
+from gisfarm.slapd.index import Branch, Copy, branches_of, replica_from_json, source_target
 
 _SITES_ASKED_AT_ONCE = 32
-_SUMMARIES = "(|(objectClass=farmJobManager)(objectClass=farmQueue))"
-
-# For each entry's DN, the number of its last change, which starts with the time of that change.
-_Changes = dict[str, str]
+_ANSWER_SECONDS = 3
+# A change that is on its way is no lag, so a copy that differs gets a second look.
+_SECOND_LOOK_SECONDS = 1
 
 
 class SiteStatus(NamedTuple):
@@ -30,7 +31,7 @@ class SiteStatus(NamedTuple):
     # None for a site that publishes here itself.
     url: Optional[str]
     state: Literal["local", "in sync", "behind", "unreachable", "empty"]
-    # How old the copy is, where the site has changed since. None where the site does not answer.
+    # How old the copy is, where the site has changed since. None where that is not known.
     lag_seconds: Optional[int]
     problem: Optional[str] = None
     queues: int = 0
@@ -42,50 +43,54 @@ class SiteStatus(NamedTuple):
 def site_statuses(settings: Settings) -> list[SiteStatus]:
     own = private_target(settings)
     launch = Instance(settings.state_path).last_launch()
-    configured = {(one.site, one.url): one for one in settings.directory.replicate}
-    replicas = [
-        configured.get(address) or ReplicaSettings(*address)
-        for address in (launch.sites.items() if launch else ())
-    ]
+    replicas = _replicas(settings, launch) if launch else []
+    index = client_for(own)
+    held = index.search(Search(GRID, "(objectClass=farmSite)", scope="one"))
+    statuses = {(site := place_of(one.dn).site): SiteStatus(site, None, "local", 0) for one in held}
+    compare = partial(_compared, index, read_subschema(index) if replicas else {})
     with ThreadPoolExecutor(_SITES_ASKED_AT_ONCE) as pool:
-        answers = list(pool.map(_ask_site, replicas))
-    # The index is read last, so that a change on its way does not count as lag.
-    held: dict[str, _Changes] = {}
-    for dn, change in _changes(own, GRID).items():
-        held.setdefault(place_of(dn).site, {})[dn] = change
-    statuses = {site: SiteStatus(site, None, "local", 0) for site in held}
-    for replica, answer in zip(replicas, answers):
-        statuses[replica.site] = _compared(replica, answer, held.get(replica.site, {}))
+        statuses.update((status.site, status) for status in pool.map(compare, replicas))
     return _with_content(own, statuses)
 
 
-def _ask_site(replica: ReplicaSettings) -> tuple[float, _Changes] | GisfarmError:
+def _replicas(settings: Settings, launch: Launch) -> list[ReplicaSettings]:
+    if launch.replicas:
+        return list(map(replica_from_json, launch.replicas))
+    configured = {(one.site, one.url): one for one in settings.directory.replicate}
+    return [configured.get(site) or ReplicaSettings(*site) for site in launch.sites.items()]
+
+
+def _compared(index: Client, subschema: Subschema, replica: ReplicaSettings) -> SiteStatus:
+    source, base = source_target(replica, _ANSWER_SECONDS), site_dn(replica.site)
+
+    def differs() -> bool:
+        return any(_differs(source, one, subschema, index) for one in branches_of(replica))
+
     try:
-        return time.time(), _changes(source_target(replica), site_dn(replica.site))
+        if not list(search(source, Search(base, "(objectClass=*)", scope="base"))):
+            problem = f"{replica.url} publishes no site of this name"
+            return SiteStatus(replica.site, replica.url, "empty", None, problem)
+        if is_behind := differs():
+            time.sleep(_SECOND_LOOK_SECONDS)
+            is_behind = differs()
     except GisfarmError as error:
-        return error
-
-
-def _changes(target: Target, base: str) -> _Changes:
-    entries = search(target, Search(base, _SUMMARIES, ["entryCSN"]))
-    return {entry.dn: entry.attributes.get("entryCSN", [""])[0] for entry in entries}
-
-
-def _compared(
-    replica: ReplicaSettings, answer: tuple[float, _Changes] | GisfarmError, held: _Changes
-) -> SiteStatus:
-    if isinstance(answer, GisfarmError):
-        return SiteStatus(replica.site, replica.url, "unreachable", None, str(answer))
-    asked_at, at_site = answer
-    if not at_site:
-        problem = f"{replica.url} publishes no site of this name"
-        return SiteStatus(replica.site, replica.url, "empty", None, problem)
-    missing = [change for dn, change in at_site.items() if held.get(dn, "") < change]
-    if not missing and held.keys() <= at_site.keys():
+        return SiteStatus(replica.site, replica.url, "unreachable", None, str(error))
+    if not is_behind:
         return SiteStatus(replica.site, replica.url, "in sync", 0)
-    # An entry keeps only its last change, so the copy is dated by the newest one that did arrive.
-    since = parse_time(max(held.values(), default="") or min(missing)) or asked_at
-    return SiteStatus(replica.site, replica.url, "behind", max(0, int(asked_at - since)))
+    # The index stamps each change as it arrives, by its own clock.
+    held = index.search(Search(base, "(!(objectClass=farmJob))", ["modifyTimestamp"]))
+    arrived = parse_time(max((one.attributes["modifyTimestamp"][0] for one in held), default=""))
+    lag = max(0, int(time.time() - arrived)) if arrived else None
+    return SiteStatus(replica.site, replica.url, "behind", lag)
+
+
+def _differs(source: Target, branch: Branch, subschema: Subschema, index: Client) -> bool:
+    copy, present, changes = Copy(branch, subschema, index), [], 0
+    for entry in search(source, Search(branch.base, branch.filter, ["*"])):
+        if dn := copy.own_dn(entry.dn):
+            present.append(dn)
+            changes += len(copy.put(dn, entry.attributes))
+    return bool(changes or copy.keep_only(present))
 
 
 def _with_content(own: Target, statuses: dict[str, SiteStatus]) -> list[SiteStatus]:

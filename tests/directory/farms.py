@@ -3,6 +3,7 @@
 import time
 
 from gisfarm.ldif import Entry, escape_dn_value
+from tests.support.command import wait_for
 
 ALICE = "/DC=org/DC=example/CN=Alice Smith"
 ASA = "/DC=org/O=Fjord, Inc./CN=Åsa (test) *"
@@ -73,3 +74,10 @@ def farm(site="north", age=0):
         job_entry(long, "11", "held", farmPendingReason="Dependency", farmJobName="refit (2)*"),
     ]
     return [top, jobmanager, short, long, *jobs]
+
+
+def change_queues(site, index, dns, numbers):
+    """Make one change at `site` for each number, and wait until the last is in `index`."""
+    change = "dn: {}\nchangetype: modify\nreplace: farmFreeCPUs\nfarmFreeCPUs: {}\n\n"
+    site.modify("".join(change.format(dns[number % len(dns)], number) for number in numbers))
+    wait_for(lambda: index.search(f"(farmFreeCPUs={numbers[-1]})", "1.1"))

@@ -70,8 +70,9 @@ def test_a_sites_server_is_checked_for_rights_and_schemas(site_server, configure
 
 def test_an_older_schema_is_found_out(site_server, configure):
     server = site_server(edit=lambda text: text.replace("farmWorstWait", "farmOther"))
-    configure(server.ldap_settings())
-    assert troubles() == "critical: its schema lacks farmWorstWait"
+    server.add([TOP, *farm()])
+    configure("site: north\n" + server.ldap_settings())
+    assert re.fullmatch("warning: .* so farmWorstWait cannot be published", troubles())
 
 
 def test_missing_access_rules_are_found_out(site_server, configure):

@@ -1,21 +1,21 @@
-"""An index that follows real sites by syncrepl."""
+"""An index that follows real sites."""
 
 import contextlib
 import json
 import os
 import signal
 import socket
+import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
-from gisfarm.config.settings import Settings
-from gisfarm.slapd.checkup import check_directory
-from gisfarm.slapd.server import start
-from tests.directory.farms import ALICE, farm, queue_entry, site_entries
+from gisfarm.ldif import Entry
+from tests.directory.farms import ALICE, change_queues, farm, queue_entry, site_entries
 from tests.support.certificates import Authority
 from tests.support.command import free_port, wait_for
-from tests.support.directory import PrivateDirectory, ldap_tool
+from tests.support.directory import PrivateDirectory
 from tests.support.standins import RECORDINGS
 
 SHORT = "farmQueueName=short,farmJobManagerID=ce/jobmanager-slurm,farmSiteName={},o=grid"
@@ -46,6 +46,10 @@ def set_free_cpus(directory, site, count):
     directory.modify(f"dn: {SHORT.format(site)}\n{change}")
 
 
+def log_of(index):
+    return (index.state_dir / "directory/slapd.log").read_text()
+
+
 def status(index):
     sites = json.loads(index.gisfarm("directory", "status", "--json").stdout)["sites"]
     return {site["site"]: site for site in sites}
@@ -72,23 +76,160 @@ def test_changes_reach_the_index_and_only_what_is_public_does(site, directories)
     }
 
 
-def test_an_index_that_has_taken_too_much_memory_is_restarted(site, directories, monkeypatch):
+def test_memory_is_flat_over_many_changes(site, directories):
     north = site("north")
     index = directories("index", "", *following(north=north))
     wait_for(lambda: len(queues(index, "north")) == 2)
-    monkeypatch.delenv("GISFARM_STATE_DIR")
-    settings, before = Settings(state_dir=index.state_dir), index.pid
+    used = []
+    for first in range(10, 6010, 500):
+        change_queues(north, index, [SHORT.format("north")], range(first, first + 500))
+        used.append(index.own_bytes())
+    # The middle step, since a new thread or buffer takes much at once. syncrepl's was 140 kB.
+    steps = sorted(after - before for before, after in zip(used, used[1:]))
+    assert steps[len(steps) // 2] < 10_000
 
-    def is_warned():
-        return any("memory" in one.message for one in check_directory(settings))
 
-    assert (is_warned(), start(settings).action) == (False, "already running")
-    monkeypatch.setattr("gisfarm.directory.instance.MAX_INDEX_MEGABYTES", 1)
-    assert start(Settings(state_dir=north.state_dir)).action == "already running"
-    assert (is_warned(), start(settings).action) == (True, "renewed")
-    assert (index.pid != before, len(queues(index, "north"))) == (True, 2)
+# A year ahead while the file FLAG exists. slapd does not start under libfaketime.
+WRONG_CLOCK = """
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    int result = syscall(SYS_clock_gettime, clock, now);
+    if (clock == CLOCK_REALTIME && !access(FLAG, F_OK)) now->tv_sec += 366 * 86400;
+    return result;
+}
+int gettimeofday(struct timeval *now, void *zone) {
+    int result = syscall(SYS_gettimeofday, now, zone);
+    if (!access(FLAG, F_OK)) now->tv_sec += 366 * 86400;
+    return result;
+}
+"""
+
+
+def test_a_site_whose_clock_was_a_year_ahead_is_followed_again(site, directories):
+    north = site("north")
+    index = directories("index", "", *following(north=north))
+    wait_for(lambda: len(queues(index, "north")) == 2)
+    library, is_ahead = north.state_dir / "clock.so", north.state_dir / "ahead"
+    compiler = ["gcc", "-shared", "-fPIC", f'-DFLAG="{is_ahead}"', "-xc", "-", "-o", library]
+    subprocess.run(compiler, input=WRONG_CLOCK, text=True, check=True)
+    north.stop()
+    north.start(env={"LD_PRELOAD": str(library)})
+    is_ahead.touch()
     set_free_cpus(north, "north", 9)
+    ahead = north.one("(farmFreeCPUs=9)", "entryCSN")["entryCSN"][0]
     wait_for(lambda: queues(index, "north")["short"] == 9)
+
+    is_ahead.unlink()
+    set_free_cpus(north, "north", 1)
+    assert int(north.one("(farmFreeCPUs=1)", "entryCSN")["entryCSN"][0][:4]) < int(ahead[:4])
+    wait_for(lambda: queues(index, "north")["short"] == 1)
+
+    north.stop()
+    set_free_cpus(north.start(), "north", 2)
+    wait_for(lambda: queues(index, "north")["short"] == 2)
+    north.delete_tree(SHORT.format("north"))
+    wait_for(lambda: queues(index, "north") == {"long": 4})
+    assert status(index)["north"]["state"] == "in sync"
+
+
+@pytest.mark.parametrize("changed", ["a queue", "a job"])
+def test_a_copy_that_differs_is_behind_and_a_killed_follower_comes_back(site, directories, changed):
+    north = site("north")
+    config = f"directory: {{replicate: [{{site: north, url: '{north.url}', jobs: true}}]}}"
+    index = directories("index", config)
+    wait_for(lambda: len(index.search("(objectClass=farmJob)")) == 4)
+    index.follower.suspend()
+    try:
+        if changed == "a queue":
+            set_free_cpus(north, "north", 9)
+            # The copy is now the newer one, by any clock.
+            set_free_cpus(index, "north", 8)
+        else:
+            north.delete_tree(north.search("(objectClass=farmJob)")[0].dn)
+        assert status(index)["north"]["state"] == "behind"
+    finally:
+        index.follower.kill()
+    wait_for(lambda: status(index)["north"]["state"] == "in sync")
+
+
+@pytest.mark.parametrize("how", ["stopped", "killed"])
+def test_the_follower_ends_with_slapd(site, directories, how):
+    index = directories("index", "", *following(north=site("north")))
+    wait_for(lambda: queues(index, "north"))
+    processes = [index.follower, index.follower.parent()]
+    if how == "stopped":
+        index.gisfarm("directory", "stop")
+    else:
+        os.kill(index.pid, signal.SIGKILL)
+    wait_for(lambda: not any(Path(f"/proc/{one.pid}/cwd").exists() for one in processes))
+
+
+def test_a_renamed_queue_takes_its_jobs_along(site, directories):
+    north = site("north")
+    config = f"directory: {{replicate: [{{site: north, url: '{north.url}', jobs: true}}]}}"
+    index = directories("index", config)
+    wait_for(lambda: len(index.search("(objectClass=farmJob)")) == 4)
+    change = "changetype: modrdn\nnewrdn: farmQueueName=brief\ndeleteoldrdn: 1\n"
+    north.modify(f"dn: {SHORT.format('north')}\n{change}")
+    wait_for(lambda: {one.dn for one in index.search()} == {one.dn for one in north.search()})
+
+
+def test_an_index_can_be_followed_in_turn(site, directories):
+    north = site("north")
+    region = directories("region", "", *following(north=north))
+    world = directories("world", "", *following(north=region))
+    set_free_cpus(north, "north", 9)
+    wait_for(lambda: queues(world, "north") == {"short": 9, "long": 4})
+
+
+@pytest.mark.parametrize("pushes", [True, False])
+def test_a_later_releases_site_gives_what_the_index_knows(site_server, directories, pushes):
+    def later(text):
+        text = text.replace("farmWorstWait", "farmSecret").replace("'farmJob'", "'farmRack'")
+        return text if pushes else text.partition("overlay syncprov")[0]
+
+    server = site_server(edit=later)
+    top, jobmanager = site_entries("north")
+    rack = Entry(f"farmLocalJobID=1,{jobmanager.dn}", {"objectClass": ["farmRack"]})
+    queue = queue_entry(jobmanager, "short", farmSecret=1, farmFreeCPUs=4)
+    server.add([Entry("o=grid", {"objectClass": ["organization"]}), top, jobmanager, rack, queue])
+    replica = {"site": "north", "url": server.url, "jobs": True}
+    index = directories("index", json.dumps({"directory": {"replicate": [replica]}}))
+    wait_for(lambda: queues(index, "north") == {"short": 4})
+    set_free_cpus(server, "north", 9)
+    wait_for(lambda: queues(index, "north") == {"short": 9})
+    assert status(index)["north"]["state"] == "in sync"
+
+
+def test_a_sites_referral_is_reported_and_spoils_no_search_of_the_index(site, directories):
+    north = site("north")
+    referral = {"objectClass": ["referral", "extensibleObject"], "ref": [f"{north.url}/ou=a"]}
+    north.add([Entry("farmJobManagerID=b,farmSiteName=north,o=grid", referral)])
+    index = directories("index", "", *following(north=north, south=site("south")))
+    wait_for(lambda: queues(index, "south") and "refers to" in log_of(index))
+    assert "refers to" in status(index)["north"]["problem"]
+    assert "south" in index.gisfarm("queues").stdout
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [b"HTTP/1.1 400 Bad Request\r\n\r\n" * 9, b"\x30\x84\x7f\xff\xff\xff", b"\x30\x03\x02\x01\x01"],
+    ids=["another protocol", "a vast message", "half a message"],
+)
+def test_a_site_that_sends_nonsense_costs_only_its_own_copy(site, directories, answer):
+    north = site("north")
+    with socket.create_server(("127.0.0.1", 0)) as odd:
+        option = f"--replicate=odd=ldap://127.0.0.1:{odd.getsockname()[1]}"
+        index = directories("index", "", option, *following(north=north))
+        odd.settimeout(60)
+        with odd.accept()[0] as connection:
+            connection.sendall(answer)
+            wait_for(lambda: "sent what is not LDAP" in log_of(index))
+    set_free_cpus(north, "north", 9)
+    wait_for(lambda: queues(index, "north").get("short") == 9)
 
 
 def test_a_site_that_is_down_or_silent_delays_nobody_and_catches_up(site, directories):
@@ -172,7 +313,7 @@ def test_an_index_publishes_a_farm_of_its_own_under_another_name_only(site, dire
     }
 
 
-def test_more_sites_than_a_thread_can_open_databases(directories):
+def test_many_sites(directories):
     names = [f"site, {number}" for number in range(40)]
     source = directories("source")
     source.add(entry for name in names for entry in farm(name))
@@ -210,14 +351,12 @@ def mislabelling(port, old, new):
             while True:
                 client, _ = listener.accept()
                 real = socket.create_connection(("127.0.0.1", port))
-                connections.append(client)
                 for ends in ((client, real, bytes), (real, client, lambda d: d.replace(old, new))):
                     threading.Thread(target=relay, args=ends, daemon=True).start()
 
-    connections = []
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=serve, daemon=True).start()
-        yield f"ldap://127.0.0.1:{listener.getsockname()[1]}", connections
+        yield f"ldap://127.0.0.1:{listener.getsockname()[1]}"
         listener.shutdown(socket.SHUT_RDWR)
 
 
@@ -229,10 +368,11 @@ STRAY = SHORT.format("north").replace("short", "stray")
     "claimed",
     [
         STRAY.replace("north", "south"),
+        STRAY.replace("north", "nobod"),
         SHORT.format("local"),
         "farmSiteName=new".ljust(len(STRAY) - len(",o=grid"), "w") + ",o=grid",
     ],
-    ids=["in another site", "another site's entry", "a new site"],
+    ids=["in another site", "below no entry", "another site's entry", "a new site"],
 )
 def test_a_site_can_write_only_its_own_subtree(site, claimed, by_renaming):
     north, index = site("north"), site("local")
@@ -242,7 +382,7 @@ def test_a_site_can_write_only_its_own_subtree(site, claimed, by_renaming):
         return [one for one in index.search("(objectClass=*)") if "=north," not in one.dn]
 
     before = others()
-    with mislabelling(north.port, STRAY.encode(), claimed.encode()) as (url, connections):
+    with mislabelling(north.port, STRAY.encode(), claimed.encode()) as url:
         index.start(f"--replicate=north={url}")
         wait_for(lambda: len(queues(index, "north")) == 2)
         if by_renaming:
@@ -250,8 +390,9 @@ def test_a_site_can_write_only_its_own_subtree(site, claimed, by_renaming):
             north.modify(f"dn: {SHORT.format('north')}\n{change}")
         else:
             north.add([queue_entry(site_entries("north")[1], "stray", farmFreeCPUs=666)])
-        # The index refuses the change, and connects again.
-        wait_for(lambda: len(connections) > 1)
+        wait_for(lambda: "outside this branch" in log_of(index))
+        north.add([queue_entry(site_entries("north")[1], "later", farmFreeCPUs=1)])
+        wait_for(lambda: "later" in queues(index, "north"))
     assert others() == before
 
 
@@ -277,19 +418,6 @@ def test_a_readers_index_holds_more_under_the_same_rules(site, directories, tmp_
     assert status(index)["north"]["state"] == "in sync"
 
 
-def test_no_client_is_taken_for_a_follower(site, directories, tmp_path):
-    authority = Authority(tmp_path / "ca")
-    tls = {**authority.issue()._asdict(), "ca_file": authority.ca_file}
-    config = json.dumps({"directory": {"tls": tls}}, default=str)
-    index = directories("index", config, *following(north=site("north")))
-    wait_for(lambda: len(queues(index, "north")) == 2)
-    for subject, record in (
-        ("/O=grid/CN=user", "dn: cn=user,o=grid\nchangetype: add\nobjectClass: device\n"),
-        ("/O=grid", f"dn: {SHORT.format('north')}\nchangetype: delete\n"),
-    ):
-        ldap_tool("ldapmodify", *authority.bind_as(subject, index.url), input=record, expect=50)
-
-
 def test_a_site_with_a_bad_certificate_is_not_followed(site, directories, tmp_path):
     authority = Authority(tmp_path / "ca")
     tls = {**authority.issue(expired=True)._asdict(), "port": free_port()}
@@ -297,7 +425,7 @@ def test_a_site_with_a_bad_certificate_is_not_followed(site, directories, tmp_pa
     url = f"ldaps://127.0.0.1:{tls['port']}"
     replica = {"site": "north", "url": url, "ca_file": str(authority.ca_file)}
     index = directories("index", json.dumps({"directory": {"replicate": [replica]}}))
-    wait_for(lambda: "retrying" in (index.state_dir / "directory/slapd.log").read_text())
+    wait_for(lambda: "certificate has expired" in log_of(index))
     assert not queues(index, "north")
     assert "certificate has expired" in status(index)["north"]["problem"]
 
@@ -307,6 +435,7 @@ def test_glue_trees_are_followed_on_request(directories):
     north.gisfarm("publish", "--replay", RECORDINGS / "openpbs")
     replica = {"site": "North Pole", "url": north.url, "glue": ["glue2", "glue1"]}
     index = directories("index", json.dumps({"directory": {"replicate": [replica]}}))
+    wait_for(lambda: status(index)["North Pole"]["state"] == "in sync")
     for base, kind in (("o=glue", "GLUE2ComputingShare"), ("o=grid", "GlueCE")):
 
         def dns(directory, base=base, kind=kind):

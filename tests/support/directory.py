@@ -10,6 +10,7 @@ import uuid
 from pathlib import Path
 from urllib.parse import quote
 
+import psutil
 import pytest
 
 from gisfarm.directory.installation import environment_for, find_program, find_slapd
@@ -106,8 +107,20 @@ class PrivateDirectory(_Server):
     def admin(self):
         return (*AS_LOCAL_USER, "-H", self._instance.socket_url(self.pid))
 
-    def start(self, *options):
-        self.gisfarm("directory", "start", "--port", self.port, *options)
+    @property
+    def follower(self):
+        """The process that fills an index, or None."""
+        children = psutil.Process(self.pid).children(recursive=True)
+        with contextlib.suppress(psutil.Error):
+            return next((one for one in children if one.cmdline()[1:2] == ["-m"]), None)
+
+    def own_bytes(self):
+        """The memory of slapd and its follower, less the files that they map."""
+        processes = filter(None, (psutil.Process(self.pid), self.follower))
+        return sum((used := one.memory_info()).rss - used.shared for one in processes)
+
+    def start(self, *options, env=None):
+        self.gisfarm("directory", "start", "--port", self.port, *options, env=env)
         return self
 
     def stop(self):
