@@ -60,6 +60,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="who may write (default: ldap.bind_dn, else this user on the server's socket)",
     )
 
+    config.add_argument(
+        "--upgrade",
+        action="store_true",
+        help="read an earlier release's cn=config from standard input, and print the changes "
+        "that it needs",
+    )
+
 
 def run(args: argparse.Namespace) -> int:
     exit_code: int = args.action(load_settings(args.config), args)
@@ -105,8 +112,12 @@ def _status(settings: Settings, args: argparse.Namespace) -> int:
 
 
 def _config(settings: Settings, args: argparse.Namespace) -> int:
-    from gisfarm.slapd.config import site_config_ldif, site_slapd_conf
+    from gisfarm.slapd.config import site_config_ldif, site_slapd_conf, site_upgrade_ldif
 
+    if args.upgrade:
+        given = b"" if sys.stdin.isatty() else sys.stdin.buffer.read()
+        sys.stdout.write(site_upgrade_ldif(given.decode(errors="replace")))
+        return EXIT_OK
     write = site_slapd_conf if args.format == "slapd.conf" else site_config_ldif
     sys.stdout.write(write(settings, args.data_dir.absolute(), args.publisher))
     return EXIT_OK

@@ -139,21 +139,6 @@ class Synchronizer:
         else:
             self.ledgers.save(plan.ledger._replace(stamp=self._stamp_of(plan.ledger.root_dn) or ""))
 
-    def publish(self, tree: Tree, jobs: JobSet, origin: Origin) -> None:  # FORWARD
-        self.apply(self.plan(tree, jobs, origin))
-
-    def preview(self, tree: Tree, jobs: JobSet, origin: Origin) -> Iterator[Change]:  # FORWARD
-        return self.plan(tree, jobs, origin).changes()
-
-    def update_root(self, tree: Tree, origin: Origin) -> None:  # FORWARD
-        self.apply(self.plan_root(tree, origin, expire_queues=origin.schema == "farm"))
-
-    def mark_expired_queues(self, root_dn: str) -> None:  # FORWARD
-        pass
-
-    def retire(self, ledger: Ledger) -> None:  # FORWARD
-        self.apply(self.plan_retirement(ledger))
-
     def holds_newer_than(self, root_dn: str, collected_at: int) -> bool:
         """Whether a farm tree in the directory was collected later."""
         newer = f"(farmCollectedAt>={generalized_time(collected_at + 1)})"

@@ -53,8 +53,13 @@ def access_rules(
     publisher: str, readers: Sequence[ReaderSettings], *, with_glue: bool
 ) -> list[Directive]:
     trusted = "".join(f"\n  by {who} read" for who in _trusted(publisher, readers))
+    rules = [f"to *{trusted}\n  by * break", *guarding_rules(with_glue=with_glue), "to * by * read"]
+    return [("access", rule) for rule in rules]
+
+
+def guarding_rules(*, with_glue: bool) -> list[str]:
+    """What is kept from everyone but the trusted."""
     rules = [
-        f"to *{trusted}\n  by * break",
         *(f"to filter=(objectClass={kind.name}) by * none" for kind in KINDS if kind.is_private),
         # `search` lets a filter test a value; the schema leaves it no test but equality.
         f"to attrs={','.join(TESTABLE)} by * search",
@@ -65,7 +70,7 @@ def access_rules(
             f"to attrs={','.join(GLUE_PERSONAL)} by * none",
             "to filter=(objectClass=GLUE2Activity) attrs=GLUE2EntityName by * none",
         ]
-    return [("access", rule) for rule in [*rules, "to * by * read"]]
+    return rules
 
 
 def _trusted(publisher: str, readers: Sequence[ReaderSettings]) -> Iterator[str]:

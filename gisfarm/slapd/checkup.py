@@ -18,7 +18,8 @@ from gisfarm.directory.subschema import farm_gaps, read_subschema
 from gisfarm.directory.target import NO_SUCH_OBJECT, Target, refusal, writing_target
 from gisfarm.directory.tools import find_tool
 from gisfarm.errors import DirectoryError, Finding, GisfarmError
-from gisfarm.slapd.access import PERSONAL, TESTABLE
+from gisfarm.formats import duration
+from gisfarm.slapd.access import GLUE_PERSONAL, PERSONAL, TESTABLE
 from gisfarm.slapd.status import site_statuses
 
 _NO_SUCH_VALUE = 16
@@ -116,7 +117,7 @@ def _freshness(settings: Settings, target: Target) -> Iterator[Finding]:
             "run 'gisfarm publish', and have cron repeat it",
         )
     for one in jobmanagers:
-        age = f"{max(0, int(time.time()) - one.collected_at)} s old" if one.collected_at else "none"
+        age = f"{duration(time.time() - one.collected_at)} old" if one.collected_at else "none"
         message = "; ".join([f"{one.id} is {one.health}: its data is {age}", *one.health_info])
         if one.health == "ok":
             yield Finding("ok", message)
@@ -153,6 +154,12 @@ def _exposure(settings: Settings, target: Target) -> Finding:
             for entry in list(search(anonymous, Search(base, f"({name}=*)", [name], limit=1)))
             if name in PERSONAL or entry.attributes
         ]
+        in_glue = f"(|{''.join(f'({name}=*)' for name in GLUE_PERSONAL)})"
+        for suffix in {
+            GLUE if one == "glue2" else GRID for one in settings.schemas if one != "farm"
+        }:
+            for entry in search(anonymous, Search(suffix, in_glue, GLUE_PERSONAL, limit=1)):
+                exposed += entry.attributes
     except DirectoryError as error:
         return Finding("warning", f"anonymous readers get no answer: {error}", error.remedy)
     if exposed:
@@ -181,7 +188,7 @@ def _private_server(settings: Settings) -> Iterator[Finding]:
         if site.url and site.state == "in sync":
             yield Finding("ok", f"the copy of {site.site} is in sync")
         elif site.url:
-            cause = site.problem or f"its copy is {site.lag_seconds or 0} s old"
+            cause = site.problem or f"its copy is {duration(site.lag_seconds or 0)} old"
             yield Finding(
                 "warning",
                 f"the site {site.site} is {site.state}: {cause}",

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import resource
 import shlex
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -19,11 +21,12 @@ from gisfarm.directory.installation import GLUE_REMEDY, Slapd, find_glue_schemas
 from gisfarm.directory.instance import PID_NAME
 from gisfarm.directory.names import GLUE, GRID
 from gisfarm.errors import ConfigError, DirectoryError, UsageError
-from gisfarm.ldif import Entry, format_entry, parse_dn
+from gisfarm.ldif import Entry, format_entry, parse_dn, parse_ldif
 from gisfarm.schemas.farm_schema import as_config_ldif, as_slapd_conf
 from gisfarm.slapd.access import (
     TESTABLE,
     access_rules,
+    guarding_rules,
     hashed,
     local_user_dn,
     reader_accounts,
@@ -273,6 +276,41 @@ def site_config_ldif(settings: Settings, data_folder: Path, publisher: str | Non
             *(config_records(one, position) for position, one in enumerate(parts.databases, 1)),
         ]
     )
+
+
+def site_upgrade_ldif(current: str) -> str:
+    """The changes that bring a cn=config, given as LDIF, to this release's schema and rules."""
+    try:
+        entries = list(parse_ldif(current))
+        schema = next(one for one in entries if re.match(r"cn=(\{\d+\})?farm,cn=schema", one.dn))
+    except (ValueError, StopIteration):
+        raise UsageError(
+            "standard input is not a cn=config that has the farm schema",
+            remedy="pipe the output of 'slapcat -n0' in",
+        ) from None
+    held, wanted = schema.attributes, next(parse_ldif(as_config_ldif())).attributes
+    oids = {definition.split()[1] for definition in held.get("olcAttributeTypes", ())}
+    records = []
+    if new := [one for one in wanted["olcAttributeTypes"] if one.split()[1] not in oids]:
+        records.append(config_change(schema.dn, "add", "olcAttributeTypes", new))
+    if _plain(held.get("olcObjectClasses", ())) != _plain(classes := wanted["olcObjectClasses"]):
+        records.append(config_change(schema.dn, "replace", "olcObjectClasses", classes))
+    for dn, attributes in entries:
+        if GRID in attributes.get("olcSuffix", ()):
+            # The site's own rules stay. New ones go where the earlier release's stand.
+            rules = _plain(attributes.get("olcAccess", ()))
+            at = next((at for at, rule in enumerate(rules) if TESTABLE[0] in rule), 0)
+            if new := [
+                rule for rule in _plain(guarding_rules(with_glue=False)) if rule not in rules
+            ]:
+                placed = [f"{{{number}}}{rule}" for number, rule in enumerate(new, at)]
+                records.append(config_change(dn, "add", "olcAccess", placed))
+    return "".join(records)
+
+
+def _plain(values: Iterable[str]) -> list[str]:
+    """Values of cn=config without their numbers and extra blanks."""
+    return [" ".join(re.sub(r"^\{\d+\}", "", value).split()) for value in values]
 
 
 def _parts(settings: Settings, data_folder: Path, publisher: str | None) -> _Parts:

@@ -82,6 +82,18 @@ def test_missing_access_rules_are_found_out(site_server, configure):
     assert re.fullmatch("critical: anonymous .*farmLocalUser.*farmAuthorizedUser", troubles())
 
 
+def test_missing_access_rules_for_glue_are_found_out(site_server, configure):
+    common = "site: north\nschemas: [glue2]\n"
+    server = site_server(config=common, edit=lambda text: re.sub("access to attrs=G.*\n", "", text))
+    configure(common + server.ldap_settings())
+    server.modify(
+        "dn: o=glue\nobjectClass: organization\n\n"
+        "dn: GLUE2ActivityID=1,o=glue\nobjectClass: GLUE2ComputingActivity\n"
+        "GLUE2ComputingActivityState: running\nGLUE2ComputingActivityOwner: /CN=Alice\n"
+    )
+    assert "anonymous readers can find out GLUE2ComputingActivityOwner" in troubles()
+
+
 def test_a_site_that_an_index_cannot_reach_is_a_warning(directory):
     gisfarm("directory", "start", "--replicate", f"south=ldap://127.0.0.1:{free_port()}")
     assert "warning: the site south is unreachable" in troubles()

@@ -379,7 +379,7 @@ def test_a_site_can_write_only_its_own_subtree(site, claimed, by_renaming):
     index.add(farm("south"))
 
     def others():
-        return [one for one in index.search("(objectClass=*)") if "=north," not in one.dn]
+        return dict(one for one in index.search("(objectClass=*)") if "=north," not in one.dn)
 
     before = others()
     with mislabelling(north.port, STRAY.encode(), claimed.encode()) as url:

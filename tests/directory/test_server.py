@@ -1,7 +1,9 @@
 """directory start, stop and status, with real slapd."""
 
+import contextlib
 import json
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -10,16 +12,19 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import ldap3
 import psutil
 import pytest
+from ldap3.operation.search import search_operation
 
 from gisfarm.cli import main
 from gisfarm.directory import installation
 from gisfarm.slapd import config, server
 from tests.directory.farms import farm, queue_entry, site_entries
 from tests.support.certificates import Authority
-from tests.support.command import free_port, gisfarm, wait_for
+from tests.support.command import GISFARM, free_port, gisfarm, wait_for
 from tests.support.directory import PrivateDirectory
+from tests.support.standins import RECORDINGS
 
 # A slapd that `main` starts in this process is meant to outlive its Popen.
 pytestmark = pytest.mark.filterwarnings("ignore:subprocess .* is still running")
@@ -184,6 +189,65 @@ def test_a_queue_with_50000_subjects_can_be_changed_and_tested(directory):
         assert len(directory.search(f"(farmAuthorizedUser={subject})", anonymous=True)) == count
     stored = directory.one("(farmFreeCPUs=1)", "farmAuthorizedUser", "entryCSN")
     assert (len(stored["farmAuthorizedUser"]), len(stored["entryCSN"])) == (49_999, 1)
+
+
+@contextlib.contextmanager
+def stalled_clients(server, count):
+    """Anonymous clients that ask for everything, more than a socket holds, and read none of it."""
+    top, jobmanager = site_entries("big")
+    server.add([top, jobmanager])
+    server.add(queue_entry(jobmanager, f"q{n}", description="x" * 200_000) for n in range(40))
+    request = search_operation("o=grid", "(objectClass=*)", "SUBTREE", "NEVER", ["*"], *[0] * 5)
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            client = ldap3.Connection(ldap3.Server(server.url, get_info=ldap3.NONE))
+            client.open()
+            stack.enter_context(client.socket).settimeout(10)
+            client.send("searchRequest", request)
+            assert client.socket.recv(1)
+        yield
+
+
+def test_clients_that_stop_reading_hold_up_nobody(directory, configure):
+    configure("ldap: {timeout: 10}")
+    with stalled_clients(directory, 150):
+        gisfarm("publish", "--replay", RECORDINGS / "openpbs")
+        assert len(json.loads(gisfarm("queues", "--json", "--ldap", directory.url).stdout)) == 50
+
+
+@pytest.mark.parametrize("form", ["slapd.conf", "cn=config"])
+def test_clients_that_stop_reading_do_not_block_a_sites_server(site_server, configure, form):
+    own = site_server(form=form)
+    own.modify("dn: o=grid\nobjectClass: organization\n")
+    configure(own.ldap_settings().replace("{", "{timeout: 10, ", 1))
+    with stalled_clients(own, 20):
+        gisfarm("publish", "--replay", RECORDINGS / "openpbs")
+
+
+def start_with_address_limit(directory, kilobytes, *options):
+    return subprocess.run(
+        [*GISFARM, "directory", "start", "--port", str(directory.port), *options],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (kilobytes * 1024,) * 2),
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_it_fits_itself_to_a_limit_on_address_space(directory, directories):
+    directory.add(farm())
+    directory.stop()
+    south = directories("south")
+    south.add(farm("south"))
+    done = start_with_address_limit(directory, 2_000_000, f"--replicate=south={south.url}")
+    assert (done.returncode, "ulimit -v 2000000" in done.stderr) == (0, True), done.stderr
+    wait_for(lambda: queue_count(directory) == 4)
+    with stalled_clients(directory, 20):
+        gisfarm("publish", "--replay", RECORDINGS / "openpbs")
+
+
+def test_a_limit_on_address_space_that_is_too_low_is_named(unstarted):
+    done = start_with_address_limit(unstarted, 200_000)
+    assert (done.returncode, "ulimit -v 200000" in done.stderr) == (1, True), done.stderr
 
 
 def test_without_the_glue_schemas_it_says_so_and_serves_the_farm(unstarted, monkeypatch, capsys):
