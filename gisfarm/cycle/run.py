@@ -143,7 +143,10 @@ def _find_ldap_tools() -> None:
 
 def _new_delivery(settings: Settings, request: Request, writers_lock: list[int]) -> Delivery:
     from gisfarm.cycle.delivery import Delivery
+    from gisfarm.slapd.upgrade import upgrade_running_directory
 
+    if request.goal == "publish":
+        upgrade_running_directory(settings)
     return Delivery(settings, request, writers_lock)
 
 

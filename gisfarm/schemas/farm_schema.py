@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from gisfarm.attributes import ATTRIBUTES, KINDS, NUMBERS, Syntax
 from gisfarm.ldif import Entry, format_entry
 
-OBJECT_CLASSES = KINDS  # FORWARD
-
 # An arc under 2.25 is a UUID, and needs no registration.
 OID = "2.25.121633848174311903166264719815478122253"
 

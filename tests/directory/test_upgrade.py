@@ -1,4 +1,4 @@
-"""Servers that release 1.0 set up. The files in release-1.0 are what its `directory config` printed."""
+"""Servers that release 1.0 set up. release-1.0/ has what its `directory config` printed."""
 
 import json
 import os
