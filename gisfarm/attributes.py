@@ -55,7 +55,7 @@ class Kind:
     leading: str = ""
     # The keys that a plain table has room for.
     brief: str = ""
-    # Anonymous readers, and a dashboard without personal data, see no such entry.
+    # Anonymous readers see no such entry, nor does a dashboard's plain list without personal data.
     is_private: bool = False
 
     @property
@@ -109,6 +109,18 @@ COUNTS = (
               "Jobs on hold, or waiting for a dependency or a date"),
     Attribute(28, "farmSuspendedJobs", "integer", "suspended_jobs", "Suspended",
               "Jobs that started and were suspended"),
+    Attribute(139, "farmTotalNodes", "integer", "total_nodes", "Nodes", "Nodes, in any state"),
+    Attribute(140, "farmUsableNodes", "integer", "usable_nodes", "Nodes that can take work",
+              "Nodes that can take work"),
+    Attribute(141, "farmLostCPUs", "integer", "lost_cpus", "Lost CPUs",
+              "CPUs on nodes that are down, draining, offline or in an unknown state"),
+)
+_GPUS = Attribute(135, "farmGPUs", "integer", "gpus", "GPUs", "GPUs that the job has or asks for")
+_GPU_MODELS = (
+    Attribute(136, "farmGPUModel", "text", "gpu_models", "GPU models",
+              "Model of GPU, as the batch system names it", multiple=True),
+    Attribute(137, "farmGPUGroup", "text", "gpu_groups", "GPUs by model",
+              "GPUs of one model, such as: 8 x a100, 3 free", multiple=True),
 )
 
 SITE = Kind(1, "farmSite", "site", "A site", _SITE)
@@ -132,6 +144,9 @@ JOBMANAGER = Kind(
         Attribute(114, "farmOutboundNetwork", "boolean", "outbound_network", "Outbound network",
                   "Whether the nodes can connect to the outside"),
         *COUNTS,
+        *_GPU_MODELS,
+        Attribute(142, "farmNodeStateCount", "text", "node_states", "Nodes by state",
+                  "Nodes in one state, such as: 2 down", multiple=True),
         _COLLECTED_AT,
         _VALID_UNTIL,
         _HEALTH,
@@ -150,6 +165,7 @@ QUEUE = Kind(
         Attribute(102, "farmQueueStatusInfo", "text", "status_info", "Why not in production",
                   "Why the queue is not in production"),
         *COUNTS,
+        *_GPU_MODELS,
         Attribute(37, "farmMaxWallClockTime", "seconds", "max_wall_seconds", "Wall-clock time",
                   "Limit on the wall-clock time of a job, seconds", is_limit=True),
         Attribute(36, "farmMaxCPUTime", "seconds", "max_cpu_seconds", "CPU time",
@@ -245,6 +261,7 @@ JOB = Kind(
         Attribute(67, "farmJDL", "text", "description", "Description",
                   "The description as submitted", privacy="personal", is_bulky=True),
         Attribute(68, "farmCPUs", "integer", "cpus", "CPUs", "CPUs that the job has or asks for"),
+        _GPUS,
         Attribute(69, "farmPendingReason", "text", "pending_reason", "Why pending",
                   "Why the job has not started"),
         Attribute(70, "farmSubmitTime", "time", "submit_time", "Submitted",
@@ -261,14 +278,50 @@ JOB = Kind(
         wall_seconds hosts grid_job_id grid_user
     """,
 )
+
+NODE = Kind(
+    5, "farmNode", "node", "An execution host",
+    Attribute(130, "farmNodeName", "text", "name", "Node", "Name of the node"),
+    (
+        Attribute(131, "farmNodeState", "text", "state", "State",
+                  "idle, busy, reserved, asleep, draining, offline, down or unknown"),
+        Attribute(138, "farmNodeUsable", "boolean", "usable", "Usable",
+                  "Whether the node can take work"),
+        Attribute(132, "farmNodeReason", "text", "reason", "Reason",
+                  "Why it is in its state, in the words of an admin or the batch system",
+                  privacy="personal"),
+        Attribute(133, "farmNodeSince", "time", "since", "Since",
+                  "When it entered its state, or else when gisfarm first saw it so"),
+        Attribute(134, "farmNodeQueue", "text", "queues", "Queues",
+                  "Every queue that may use the node", multiple=True, separator=" "),
+        JOB.columns["cpus"]._replace(meaning="CPUs (LSF: slots) that the node has"),
+        QUEUE.columns["used_cpus"]._replace(meaning="CPUs that jobs hold"),
+        QUEUE.columns["free_cpus"],
+        QUEUE.columns["node_memory_mb"]._replace(
+            key="memory_mb", label="Memory", meaning="Memory of the node, MiB"),
+        _GPUS._replace(meaning="GPUs that the node has"),
+        QUEUE.columns["free_gpus"],
+        *_GPU_MODELS,
+        QUEUE.columns["architectures"]._replace(meaning="Of the node"),
+        QUEUE.columns["operating_systems"]._replace(meaning="Of the node"),
+    ),
+    inherited=(_SITE, _JOBMANAGER),
+    leading="""
+        site jobmanager name state usable reason since queues cpus used_cpus free_cpus memory_mb
+        gpus free_gpus gpu_models gpu_groups
+    """,
+    is_private=True,
+)
 # fmt: on
 
-# Further kinds, directly below a jobmanager. For the noun `node`, each of `Farm.nodes` is rendered
-# by farm/node.ldif.j2, and `gisfarm nodes`, /nodes and /api/nodes list them. Such a kind inherits
+# Further kinds, directly below a jobmanager. For the noun `rack`, each of `Farm.racks` is rendered
+# by farm/rack.ldif.j2, and `gisfarm racks`, /racks and /api/racks list them. Such a kind inherits
 # the site and the jobmanager.
 FARM_PARTS: tuple[Kind, ...] = ()
 
-KINDS = (SITE, JOBMANAGER, QUEUE, JOB, *FARM_PARTS)
+KINDS = (SITE, JOBMANAGER, QUEUE, JOB, NODE, *FARM_PARTS)
 # The kinds whose command and page are made from this table alone, by their plural.
 LISTED_KINDS = {kind.plural: kind for kind in (JOBMANAGER, *FARM_PARTS)}
-ATTRIBUTES = tuple(sorted({one for kind in KINDS for one in kind.attributes}))
+# A kind may give an attribute of an earlier kind its own key and words.
+_BY_NAME = {one.name: one for kind in reversed(KINDS) for one in kind.attributes}
+ATTRIBUTES = tuple(sorted(_BY_NAME.values()))

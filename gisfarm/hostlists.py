@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 _LAST_NUMBER = re.compile(r"(|.*[^0-9])([0-9]{1,18})([^0-9]*)", re.DOTALL)
 _HOST = re.compile(r"(?:[^\s,\[]|\[[^\]]*\]?)+")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
-_MOST_WILDCARDS = 3
+_MOST_WILDCARDS = 4
 
 
 def fold(names: Iterable[str]) -> str:
@@ -54,8 +54,8 @@ def _test(item: str) -> Callable[[str], bool]:
     if "[" in pieces[-1]:
         raise ValueError(f"{item} lacks a ]")
     # Each one multiplies the ways in which a name could match.
-    if item.count("*") > _MOST_WILDCARDS:
-        raise ValueError(f"{item} has more than {_MOST_WILDCARDS} of *")
+    if item.count("*") + item.count("[") > _MOST_WILDCARDS:
+        raise ValueError(f"{item} has more than {_MOST_WILDCARDS} of * and [")
     lists = [list(map(_range, ranges.split(","))) for ranges in pieces[1::2]]
     texts = (re.escape(text).replace(r"\*", ".*?") for text in pieces[::2])
     shape = re.compile("([0-9]{1,18})".join(texts))

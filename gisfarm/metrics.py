@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple, Optional, get_args
 
 from gisfarm.errors import GisfarmError
-from gisfarm.model import Farm, Queue, QueueStatus, Snapshot
+from gisfarm.model import NODE_STATES, Farm, GPUModel, Queue, QueueStatus, Snapshot
+from gisfarm.model.nodes import parse_state_counts, state_counts
 
 # Each is published with `gisfarm_` before it, and is promised for good.
 METRICS = {
@@ -22,11 +23,19 @@ METRICS = {
     "jobmanager_cpus": "CPUs that jobs hold, and those that a new job could have.",
     "jobmanager_usable_cpus": "CPUs on nodes that can take work, each counted once.",
     "jobmanager_gpus": "GPUs on nodes that can take work, each counted once. Used means not free.",
+    "jobmanager_model_gpus": "Those GPUs whose model is known.",
+    "jobmanager_lost_cpus": "CPUs on nodes that are down, draining, offline or unknown.",
+    "jobmanager_nodes": "Nodes by state.",
+    "jobmanager_usable_nodes": "Nodes that can take work.",
     "jobmanager_jobs": "Unfinished jobs, each counted once.",
     "queue_status": "1 for the queue's status, and 0 for the others.",
     "queue_cpus": "CPUs that jobs hold on the queue's nodes, and those that a new job could have.",
     "queue_usable_cpus": "CPUs on the queue's nodes that can take work. Queues may share nodes.",
     "queue_gpus": "GPUs on the queue's nodes that can take work. Queues may share nodes.",
+    "queue_model_gpus": "Those GPUs whose model is known.",
+    "queue_lost_cpus": "CPUs on the queue's nodes that are down, draining, offline or unknown.",
+    "queue_nodes": "The queue's nodes, in any state.",
+    "queue_usable_nodes": "The queue's nodes that can take work.",
     "queue_jobs": "Unfinished jobs. One that waits in several queues counts in each.",
     "queue_estimated_wait_seconds": "The median wait of a new job.",
     "queue_worst_wait_seconds": "The wait that 95% of new jobs should stay within.",
@@ -63,6 +72,12 @@ class Usage(NamedTuple):
     held_jobs: Optional[int] = None
     suspended_jobs: Optional[int] = None
     used_cpus: Optional[int] = None
+    total_nodes: Optional[int] = None
+    usable_nodes: Optional[int] = None
+    lost_cpus: Optional[int] = None
+    # These two are as the directory has them.
+    gpu_groups: Sequence[str] = ()
+    node_states: Sequence[str] = ()
 
 
 def jobmanager_samples(
@@ -73,6 +88,9 @@ def jobmanager_samples(
     yield Sample("jobmanager_collected_timestamp_seconds", collected_at, labels)
     yield Sample("jobmanager_valid_until_timestamp_seconds", valid_until, labels)
     yield from _usage_samples("jobmanager", labels, usage)
+    counts = parse_state_counts(usage.node_states)
+    for state in NODE_STATES if counts else ():
+        yield Sample("jobmanager_nodes", counts.get(state, 0), {**labels, "state": state})
 
 
 def queue_samples(
@@ -83,12 +101,20 @@ def queue_samples(
     # Figures that have expired would draw a steady line through an outage.
     if status != "unknown":
         yield from _usage_samples("queue", labels, usage)
+        yield Sample("queue_nodes", usage.total_nodes, labels)
         yield Sample("queue_estimated_wait_seconds", estimated_wait, labels)
         yield Sample("queue_worst_wait_seconds", worst_wait, labels)
 
 
 def _usage_samples(level: str, labels: Labels, usage: Usage) -> Iterator[Sample]:
     yield Sample(f"{level}_usable_cpus", usage.total_cpus, labels)
+    yield Sample(f"{level}_lost_cpus", usage.lost_cpus, labels)
+    yield Sample(f"{level}_usable_nodes", usage.usable_nodes, labels)
+    for model in filter(None, map(GPUModel.parse, usage.gpu_groups)):
+        if model.free is not None:
+            for state, count in (("used", model.total - model.free), ("free", model.free)):
+                own = {**labels, "model": model.name, "state": state}
+                yield Sample(f"{level}_model_gpus", count, own)
     for kind, total, free, used in (
         ("cpus", usage.total_cpus, usage.free_cpus, usage.used_cpus),
         ("gpus", usage.total_gpus, usage.free_gpus, None),
@@ -156,7 +182,14 @@ def _samples(snapshot: Snapshot) -> Iterator[Sample]:
 def _usage(farm: Farm, queue: Queue | None) -> Usage:
     capacity = farm.capacity(queue)
     usage = Usage(*capacity[:4], *(farm.job_counts(queue) or ())[:4])
-    return usage._replace(used_cpus=capacity.used_cpus)
+    return usage._replace(
+        used_cpus=capacity.used_cpus,
+        total_nodes=capacity.total_nodes,
+        usable_nodes=capacity.usable_nodes,
+        lost_cpus=capacity.lost_cpus,
+        gpu_groups=tuple(map(str, capacity.gpu_models)),
+        node_states=() if queue else state_counts(farm.nodes),
+    )
 
 
 def _replace(path: Path, text: str) -> None:

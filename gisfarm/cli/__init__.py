@@ -25,6 +25,7 @@ COMMANDS = {
     "directory": "start, stop or inspect the private LDAP server",
     "queues": "list the queues in the directory",
     "jobs": "list the jobs in the directory",
+    "nodes": "list the nodes in the directory: which are down, why and since when",
     **{name: f"list the {name} in the directory" for name in LISTED_KINDS},
     "match": "rank the queues for a job",
     "init": "write a commented configuration file",

@@ -23,7 +23,7 @@ from gisfarm.tables import print_table, write_json
 
 _PENDING = ("idle", "held")
 _REASONS_UNDER_LIST = 10
-_NUMERIC_COLUMNS = ("CPUS", "TIME")
+_NUMERIC_COLUMNS = ("CPUS", "GPUS", "TIME")
 # These may be cut short on a narrow terminal.
 _TEXT_COLUMNS = ("USER", "NAME", "WHERE/WHY")
 _LONGEST_NAME = 60
@@ -47,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ):
         parser.add_argument(flag, action="append", default=[], help=help)
     parser.add_argument("--name", metavar="TEXT", help="only jobs whose name holds this text")
+    parser.add_argument("--gpus", action="store_true", help="only jobs that hold or ask for GPUs")
     parser.add_argument(
         "--summary", action="store_true", help="list no jobs, only why they are pending"
     )
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     # The collector would scan 100,000 jobs again and again, and free nothing.
     gc.disable()
     reader = Reader.of(load_settings(args.config), args.ldap)
-    where = JobFilter(args.site, args.queue, args.state, args.user, args.id, args.name)
+    where = JobFilter(args.site, args.queue, args.state, args.user, args.id, args.name, args.gpus)
     with progress() as report:
         report("Reading jobs", 0, None)
         jobs = reader.jobs(where)
@@ -141,6 +142,7 @@ def _columns(jobs: Sequence[PublishedJob]) -> dict[str, list[object]]:
         "USER": [job.user for job in jobs],
         "STATE": [job.state for job in jobs],
         "CPUS": [job.cpus for job in jobs],
+        "GPUS": [job.gpus for job in jobs],
         "TIME": [
             duration(
                 now - job.submit_time
@@ -154,9 +156,9 @@ def _columns(jobs: Sequence[PublishedJob]) -> dict[str, list[object]]:
     }
     if jobs[0].site == jobs[-1].site:
         del columns["SITE"]
-    for personal in ("USER", "NAME"):
-        if set(columns[personal]) == {None}:
-            del columns[personal]
+    for title in ("USER", "GPUS", "NAME"):
+        if set(columns[title]) == {None}:
+            del columns[title]
     return columns
 
 

@@ -116,8 +116,13 @@ class JobManagerSettings:
     # The providers' own settings. In the file, each has its provider's name as its key.
     provider_sections: tuple[object, ...] = field(default=(), metadata={"by_provider": True})
     options: dict[str, str] = setting(dict, "For a plugin's provider.", example="{pool: main}")
+    max_lost_percent: Count = setting(
+        10, "doctor warns where more of the CPUs are on nodes that are down, draining or offline."
+    )
 
     def __post_init__(self) -> None:
+        if self.max_lost_percent > 100:
+            raise ValueError("max_lost_percent: expected a number from 0 to 100")
         if wrong := [name for name in self.environment if not name.isidentifier()]:
             raise ValueError(f"environment: {wrong[0]!r} is not the name of a variable")
 

@@ -45,8 +45,9 @@ class WebSettings:
     )
     personal_data: bool = setting(
         False,
-        "Whether pages and JSON show owners, subjects, job names, descriptions, task ids and "
-        "the users' own keys. The top-level personal_data must be true as well.",
+        "Whether pages and JSON show owners, subjects, job names, descriptions, task ids, the "
+        "users' own keys and the nodes' reasons. "
+        "The top-level personal_data must be true as well.",
     )
     refresh: Duration = setting(30, "How often an open page renews itself. 0 is never.")
     textfile: Optional[Path] = setting(

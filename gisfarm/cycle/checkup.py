@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from itertools import chain
 
 from gisfarm.config import Settings
 from gisfarm.cycle.batch_systems import BatchSystem, choose_batch_systems
 from gisfarm.cycle.overrides import apply_overrides, unknown_queues
 from gisfarm.errors import Finding, GisfarmError
-from gisfarm.model import Farm, Job, Queue, Snapshot
+from gisfarm.formats import counted
+from gisfarm.model import Farm, Job, JobCounts, Node, Queue, Snapshot
 from gisfarm.model.farm import NO_USABLE_NODE
+from gisfarm.model.nodes import state_counts
 from gisfarm.runner import Runner
 from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import tree_of
@@ -39,11 +42,12 @@ def check_templates(settings: Settings) -> Iterator[Finding]:
     if not settings.templates:
         return
     job = Job("1", "running", ("queue",), "user", start_time=1, hosts=("node",))
-    farm = Farm("batch", queues=(Queue("queue"),), jobs=(job,))
+    farm = Farm("batch", queues=(Queue("queue"),), nodes=(Node("node", True, 1, 0),), jobs=(job,))
     snapshot = Snapshot("site", "host", "name", "contact", farm, collected_at=1, valid_until=2)
     renderer = Renderer(settings.templates)
     for schema in settings.schemas:
-        list(tree_of(snapshot, schema, settings, renderer).job_entries(farm.jobs))
+        tree = tree_of(snapshot, schema, settings, renderer)
+        list(chain(tree.node_entries(), tree.job_entries(farm.jobs)))
     yield Finding("ok", f"the templates in {settings.templates} render")
 
 
@@ -80,19 +84,34 @@ def _check_batch_system(system: BatchSystem, runner: Runner, collected: Farm) ->
             f"published as degraded: {problem}",
             "mend the cause named; if it is gisfarm's, report it with `gisfarm capture`",
         )
-    yield from _check_usable_nodes(farm)
+    yield from _check_usable_nodes(farm, system.settings.max_lost_percent)
     yield from _check_homogeneity(farm)
 
 
-def _check_usable_nodes(farm: Farm) -> Iterator[Finding]:
-    remedy = "see in the batch system why they are down or drained, and bring them back"
+def _check_usable_nodes(farm: Farm, max_lost_percent: int) -> Iterator[Finding]:
+    remedy = "see why with 'gisfarm nodes --unusable', and bring them back"
     if farm.nodes and not any(node.usable for node in farm.nodes):
         yield Finding("critical", "no node can take work, so no job can start", remedy)
         return
     for queue in farm.queues:
-        # One that is stopped or closed for another reason is out of use on purpose.
-        if queue.status_info == NO_USABLE_NODE:
-            yield Finding("warning", f"no node of the queue {queue.name} can take work", remedy)
+        if NO_USABLE_NODE not in (queue.status_info or ""):
+            continue
+        message = f"no node of the queue {queue.name} can take work"
+        if waiting := (farm.job_counts(queue) or JobCounts()).idle:
+            yield Finding("critical", f"{message}, and it has {counted(waiting)} waiting", remedy)
+        # One that is closed for another reason too is out of use on purpose.
+        elif queue.status_info == NO_USABLE_NODE:
+            yield Finding("warning", message, remedy)
+
+    capacity = farm.capacity()
+    if lost := capacity.lost_cpus:
+        whole = lost + sum(node.cpus or 0 for node in farm.nodes if not node.is_lost)
+        states = ", ".join(state_counts(node for node in farm.nodes if node.is_lost))
+        message = f"{lost} of {whole} CPUs ({lost / whole:.0%}) are lost; of the nodes, {states}"
+        if 100 * lost > max_lost_percent * whole:
+            yield Finding("warning", message, f"{remedy}, or raise max_lost_percent")
+        else:
+            yield Finding("ok", message)
 
 
 def _check_homogeneity(farm: Farm) -> Iterator[Finding]:

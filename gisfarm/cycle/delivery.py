@@ -93,7 +93,13 @@ class Delivery:
         snapshot, origin = seen.snapshot, self._origin(schema)
         tree = self._tree(snapshot, schema)
         if seen.has_data and not self._directory_knows_better(snapshot, schema, tree):
-            jobs = JobSet(snapshot.farm.jobs, seen.serial, seen.previous_serial, seen.changes)
+            jobs = JobSet(
+                snapshot.farm.jobs,
+                seen.serial,
+                seen.previous_serial,
+                seen.changes,
+                seen.node_changes,
+            )
             return _Update(snapshot, schema, self._sync.plan(tree, jobs, origin))
         # Say that the jobmanager fails, and leave its data as it is.
         farm = Farm(seen.system.provider, sees_all_jobs=False)

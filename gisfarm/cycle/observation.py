@@ -17,7 +17,7 @@ from gisfarm.errors import CollectionError, GisfarmError, StateError
 from gisfarm.grid import add_grid_information
 from gisfarm.grid.cache import Cache
 from gisfarm.model import Farm, Problem, Snapshot
-from gisfarm.model.changes import JobChanges, compare_jobs
+from gisfarm.model.changes import JobChanges, NodeChanges, compare_jobs, compare_nodes
 from gisfarm.model.lifecycle import Lifecycle, lifecycle_of
 from gisfarm.waits import WaitMemory, add_wait_estimates
 
@@ -38,8 +38,8 @@ class Observation:
             gram_version=system.settings.gram_version,
             farm=self.collected,
         )
-        # `changes` lead from the set of jobs named `previous_serial` to the one named `serial`.
-        self.changes = JobChanges()
+        # The changes lead from the snapshot named `previous_serial` to the one named `serial`.
+        self.changes, self.node_changes = JobChanges(), NodeChanges()
         self.serial: str | None = None
         self.previous_serial: str | None = None
         self.lifecycle = Lifecycle()
@@ -111,7 +111,10 @@ class Observation:
     def compare(self) -> None:
         before, farm = self._previous.snapshot if self._previous else None, self.snapshot.farm
         jobs, self.changes = compare_jobs(before.farm.jobs if before else (), farm.jobs)
-        self.snapshot = replace(self.snapshot, farm=replace(farm, jobs=jobs))
+        nodes, self.node_changes = compare_nodes(
+            before.farm.nodes if before else (), farm.nodes, farm.queues, self._batch_time
+        )
+        self.snapshot = replace(self.snapshot, farm=replace(farm, jobs=jobs, nodes=nodes))
         self.lifecycle = lifecycle_of(self.snapshot, self.changes, before, self.collected)
 
     def estimate_waits(self) -> None:

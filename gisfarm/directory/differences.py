@@ -8,13 +8,16 @@ that is full can mend.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from gisfarm.directory.ledger import Digester, Digests
 from gisfarm.ldif import Attributes, Change, Entry, parse_dn
-from gisfarm.model import Job
-from gisfarm.model.changes import JobChanges
+from gisfarm.model import Job, Node
+from gisfarm.model.changes import JobChanges, NodeChanges
 from gisfarm.schemas.tree import Tree
+
+_Item = TypeVar("_Item", Job, Node)
+_Held = dict[str, tuple[str, int, tuple[str, ...]]]
 
 
 class Differences(NamedTuple):
@@ -25,7 +28,11 @@ class Differences(NamedTuple):
 
 
 def compare_with_ledger(
-    tree: Tree, digests: Mapping[str, Digests], held: Mapping[str, Digests], jobs: JobChanges
+    tree: Tree,
+    digests: Mapping[str, Digests],
+    held: Mapping[str, Digests],
+    jobs: JobChanges,
+    nodes: NodeChanges,
 ) -> Differences:
     """`digests` are those of the tree's entries, and `held` those of the last run's, by DN."""
 
@@ -33,7 +40,9 @@ def compare_with_ledger(
         for entry in tree.entries[1:]:
             yield from _update(entry, digests[entry.dn], held.get(entry.dn))
         if tree.job_entry:
-            yield from _job_changes(tree.job_entry, jobs)
+            yield from _changes(tree.job_entry, *jobs)
+        if tree.node_entry:
+            yield from _changes(tree.node_entry, *nodes)
         yield from deletions(dn for dn in held if dn not in digests)
 
     return Differences(_differing(tree.root, digests[tree.root.dn], held[tree.root.dn]), below())
@@ -49,37 +58,49 @@ def compare_with_directory(
         # The server spells escapes, and perhaps the shared parents, in its own way.
         return "\0".join(map("=".join, parse_dn(dn)[:-depth]))
 
-    not_jobs = {key_of(entry.dn) for entry in tree.entries}
+    fixed = {key_of(entry.dn) for entry in tree.entries}
     held: dict[str, Digests] = {}
-    # Of 100,000 jobs, only a little is kept: the DN, a hash, and the names of the attributes.
-    held_jobs: dict[str, tuple[str, int, tuple[str, ...]]] = {}
+    # Of 100,000 jobs and nodes, little is kept: the DN, a hash, and the attributes' names.
+    held_items: _Held = {}
     name_sets: dict[tuple[str, ...], tuple[str, ...]] = {}
     for dn, attributes in found:
-        if (key := key_of(dn)) in not_jobs:
+        if (key := key_of(dn)) in fixed:
             held[key] = Digester()(attributes)
         else:
             names = tuple(attributes)
-            held_jobs[key] = (dn, _hash(attributes), name_sets.setdefault(names, names))
+            held_items[key] = (dn, _hash(attributes), name_sets.setdefault(names, names))
 
     def below() -> Iterator[Change]:
         for entry in tree.entries[1:]:
             yield from _update(entry, digests[entry.dn], held.get(key_of(entry.dn)))
+        # These are sent last, since a full database needs the deletions first.
+        node_changes = list(_node_changes(tree, held_items, key_of))
         outdated: list[tuple[Job, tuple[str, ...]]] = []
-        absent = [] if held_jobs else list(jobs)
-        for job, entry in zip(jobs, tree.job_entries(jobs)) if held_jobs else ():
-            old = held_jobs.pop(key_of(entry.dn), None)
+        absent = [] if held_items else list(jobs)
+        for job, entry in zip(jobs, tree.job_entries(jobs)) if held_items else ():
+            old = held_items.pop(key_of(entry.dn), None)
             if old is None:
                 absent.append(job)
             elif old[1] != _hash(entry.attributes):
                 outdated.append((job, old[2]))
-        yield from deletions(dn for dn, _, _ in held_jobs.values())
+        yield from deletions(dn for dn, _, _ in held_items.values())
         for job, held_names in outdated:
             (entry,) = tree.job_entries([job])
             yield Change("modify", entry.dn, _all_replaced(entry, held_names))
         yield from (Change("add", *entry) for entry in tree.job_entries(absent))
+        yield from node_changes
 
     root_digests = digests[tree.root.dn]
     return Differences(_differing(tree.root, root_digests, held.get("", root_digests)), below())
+
+
+def _node_changes(tree: Tree, held: _Held, key_of: Callable[[str], str]) -> Iterator[Change]:
+    """Takes the tree's nodes out of `held`."""
+    for entry in tree.node_entries():
+        if (old := held.pop(key_of(entry.dn), None)) is None:
+            yield Change("add", *entry)
+        elif old[1] != _hash(entry.attributes):
+            yield Change("modify", entry.dn, _all_replaced(entry, old[2]))
 
 
 def _update(entry: Entry, wanted: Digests, held: Digests | None) -> Iterator[Change]:
@@ -98,20 +119,25 @@ def _differing(entry: Entry, wanted: Digests, held: Digests) -> Attributes:
     return {**changed, **{name: () for name in held if name not in wanted}}
 
 
-def _job_changes(render: Callable[[Job], Entry], jobs: JobChanges) -> Iterator[Change]:
-    for job in jobs.removed:
-        yield Change("delete", render(job).dn, {})
-    for old_job, new_job in jobs.changed:
-        old, new = render(old_job), render(new_job)
+def _changes(
+    render: Callable[[_Item], Entry],
+    added: Iterable[_Item],
+    changed: Iterable[tuple[_Item, _Item]],
+    removed: Iterable[_Item],
+) -> Iterator[Change]:
+    for item in removed:
+        yield Change("delete", render(item).dn, {})
+    for old_item, new_item in changed:
+        old, new = render(old_item), render(new_item)
         if old.dn != new.dn:
             yield Change("add", *new)
             yield Change("delete", old.dn, {})
         elif old.attributes != new.attributes:
-            changed = {n: v for n, v in new.attributes.items() if v != old.attributes.get(n)}
-            removed = {name: () for name in old.attributes if name not in new.attributes}
-            yield Change("modify", new.dn, {**changed, **removed})
-    for job in jobs.added:
-        yield Change("add", *render(job))
+            differing = {n: v for n, v in new.attributes.items() if v != old.attributes.get(n)}
+            gone = {name: () for name in old.attributes if name not in new.attributes}
+            yield Change("modify", new.dn, {**differing, **gone})
+    for item in added:
+        yield Change("add", *render(item))
 
 
 def _all_replaced(entry: Entry, held_names: Iterable[str]) -> Attributes:

@@ -1,4 +1,4 @@
-"""Reads jobmanagers, queues and jobs from a site's directory or from an index."""
+"""Reads jobmanagers, queues, nodes and jobs from a site's directory or from an index."""
 
 from __future__ import annotations
 
@@ -8,16 +8,18 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple, Optional, TypeVar
 
-from gisfarm.attributes import JOB, JOBMANAGER, QUEUE, Kind
+from gisfarm.attributes import JOB, JOBMANAGER, NODE, QUEUE, Kind
 from gisfarm.config.settings import Settings
 from gisfarm.directory.client import Search, escape_filter_value, search
 from gisfarm.directory.names import GRID, site_dn
 from gisfarm.directory.records import (
     PublishedJob,
     PublishedJobManager,
+    PublishedNode,
     PublishedQueue,
     job_of,
     jobmanager_of,
+    nodes_of,
     place_of,
     queue_of,
     records_of,
@@ -75,6 +77,7 @@ class JobFilter(NamedTuple):
     # Local or grid job ids.
     ids: Sequence[str] = ()
     name_contains: Optional[str] = None
+    with_gpus: bool = False
 
 
 class Reader:
@@ -108,6 +111,11 @@ class Reader:
         return sorted(
             records_of(kind, entries), key=attrgetter("site", "jobmanager", kind.naming.key)
         )
+
+    def nodes(self, site: str | None = None) -> list[PublishedNode]:
+        """As they were published: see `with_expiry`. Only a site's readers are given any."""
+        wanted = Search(_base(site), "(objectClass=farmNode)", names_of(NODE))
+        return self._ask(lambda target: nodes_of(search(target, wanted)))
 
     def listing(
         self,
@@ -214,6 +222,8 @@ def _job_filter(where: JobFilter) -> str:
         if values:
             options = (f"({name}={escape_filter_value(one)})" for name in names for one in values)
             tests.append(f"(|{''.join(options)})")
+    if where.with_gpus:
+        tests.append("(farmGPUs>=1)")
     if where.name_contains:
         tests.append(f"(farmJobName=*{escape_filter_value(where.name_contains)}*)")
     return f"(&{''.join(tests)})"

@@ -12,12 +12,14 @@ from __future__ import annotations
 import calendar
 import functools
 import re
+import time
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, Optional
 
-from gisfarm.attributes import JOB, JOBMANAGER, NUMBERS, QUEUE, Attribute, Kind
+from gisfarm.attributes import JOB, JOBMANAGER, NODE, NUMBERS, QUEUE, Attribute, Kind
+from gisfarm.formats import natural_order
 from gisfarm.ldif import Attributes, Entry, parse_dn
 
 _TIME = re.compile(r"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?(?:[.,]\d+)?(?:Z|([+-]\d\d)(\d\d)?)")
@@ -81,6 +83,14 @@ class PublishedJobManager(NamedTuple):
     suspended_jobs: Optional[int]
     attributes: Attributes
     used_cpus: Optional[int]
+    total_nodes: Optional[int]
+    usable_nodes: Optional[int]
+    gpu_groups: tuple[str, ...]
+    node_states: tuple[str, ...]
+
+    @property
+    def is_expired(self) -> bool:
+        return time.time() > (self.valid_until or 0)
 
 
 @_completed(QUEUE)
@@ -152,10 +162,31 @@ class PublishedJob(NamedTuple):
     grid_job_id: Optional[str]
     grid_user: Optional[str]
     description: Optional[str]
+    gpus: Optional[int]
 
     @property
     def queue(self) -> str:
         return self.queues[0]
+
+
+@_completed(NODE)
+class PublishedNode(NamedTuple):
+    site: str
+    jobmanager: str
+    name: str
+    state: str
+    usable: Optional[bool]
+    reason: Optional[str]
+    since: Optional[int]
+    queues: tuple[str, ...]
+    cpus: Optional[int]
+    used_cpus: Optional[int]
+    free_cpus: Optional[int]
+    memory_mb: Optional[int]
+    gpus: Optional[int]
+    free_gpus: Optional[int]
+    gpu_models: tuple[str, ...]
+    gpu_groups: tuple[str, ...]
 
 
 class Place(NamedTuple):
@@ -228,6 +259,7 @@ def _field_reader(kind: Kind, fields: Sequence[str]) -> Callable[[Entry], Row]:
 _jobmanager_fields = _field_reader(JOBMANAGER, PublishedJobManager._fields)
 _queue_fields = _field_reader(QUEUE, PublishedQueue._fields)
 _job_fields = _field_reader(JOB, PublishedJob._fields)
+_node_fields = _field_reader(NODE, PublishedNode._fields)
 
 
 def jobmanager_of(entry: Entry, now: float) -> PublishedJobManager:
@@ -261,14 +293,42 @@ def queue_of(
 
 def job_of(entry: Entry) -> PublishedJob:
     values = _job_fields(entry)
-    parent = _PARENT.match(entry.dn) if "\\" in entry.dn else None
-    place = place_of(parent[1] if parent else entry.dn.partition(",")[2])
+    place = _place_above(entry.dn)
     values["site"], values["jobmanager_id"] = place[:2]
     values["local_id"] = values["local_id"] or ""
     values["state"] = values["state"] or "unknown"
     if values["queues"] != place[2:]:
         values["queues"] = (place.queue, *(one for one in values["queues"] if one != place.queue))
     return PublishedJob._make(values.values())
+
+
+def nodes_of(entries: Iterable[Entry]) -> list[PublishedNode]:
+    """By site, jobmanager and name."""
+    nodes = []
+    shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for entry in entries:
+        values = _node_fields(entry)
+        values["site"], values["jobmanager"], _ = _place_above(entry.dn)
+        values["name"], values["state"] = values["name"] or "", values["state"] or "unknown"
+        values["queues"] = shared.setdefault(values["queues"], values["queues"])
+        nodes.append(PublishedNode._make(values.values()))
+    return sorted(nodes, key=lambda node: (node[:2], natural_order(node.name)))
+
+
+def with_expiry(
+    nodes: Iterable[PublishedNode], jobmanagers: Iterable[PublishedJobManager]
+) -> list[PublishedNode]:
+    """The nodes, of which those whose data has expired are in an unknown state."""
+    current = {one[:2] for one in jobmanagers if not one.is_expired}
+    unknown: Row = dict.fromkeys(("usable", "since", "used_cpus", "free_cpus", "free_gpus"))
+    unknown.update(state="unknown", gpu_groups=())
+    return [node if node[:2] in current else node._replace(**unknown) for node in nodes]
+
+
+def _place_above(dn: str) -> Place:
+    """Many entries have one parent, whose DN is parsed once."""
+    parent = _PARENT.match(dn) if "\\" in dn else None
+    return place_of(parent[1] if parent else dn.partition(",")[2])
 
 
 def records_of(kind: Kind, entries: Iterable[Entry]) -> Iterator[Any]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from gisfarm.attributes import KINDS
+from gisfarm.attributes import KINDS, NODE
 from gisfarm.directory.client import Client, Search
 from gisfarm.ldif import Entry
 from gisfarm.schemas.tree import Tree
@@ -32,6 +32,7 @@ class Gaps:
         if not self.names:
             return tree
         render = tree.job_entry
+        render_node = None if NODE.name in self.classes else tree.node_entry
         return replace(
             tree,
             parents=tuple(map(self._cut, tree.parents)),
@@ -41,6 +42,7 @@ class Gaps:
                 if self.classes.isdisjoint(entry.attributes.get("objectClass", ()))
             ),
             job_entry=(lambda job: self._cut(render(job))) if render else None,
+            node_entry=(lambda node: self._cut(render_node(node))) if render_node else None,
             job_recipe=f"{tree.job_recipe} without {' '.join(self.names)}",
         )
 

@@ -14,7 +14,7 @@ from gisfarm.directory.subschema import Gaps, farm_gaps, read_subschema
 from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Attributes, Change, Entry
 from gisfarm.model import Job
-from gisfarm.model.changes import JobChanges
+from gisfarm.model.changes import JobChanges, NodeChanges
 from gisfarm.schemas.renderer import generalized_time
 from gisfarm.schemas.tree import Tree
 
@@ -25,12 +25,13 @@ _REMEDIES = {50: _ACCESS_REMEDY, **dict.fromkeys((17, 21, 34, 65), _SCHEMA_REMED
 
 
 class JobSet(NamedTuple):
-    """The jobs to publish, and how they differ from an earlier set."""
+    """The jobs to publish, and how they and the nodes differ from an earlier set."""
 
     jobs: Sequence[Job]
     serial: Optional[str]
     earlier_serial: Optional[str]
     changes: JobChanges
+    node_changes: NodeChanges = NodeChanges()
 
 
 class RefusedError(DirectoryError):
@@ -92,13 +93,15 @@ class Synchronizer:
         if not ledger or ledger.job_recipe != fitted.job_recipe:
             return self._plan_from_directory(fitted, jobs, origin)
         digests = _digests(fitted)
-        root, below = compare_with_ledger(fitted, digests, ledger.entries, jobs.changes)
+        root, below = compare_with_ledger(
+            fitted, digests, ledger.entries, jobs.changes, jobs.node_changes
+        )
         return Plan(
             self._ledger(fitted, jobs, origin, digests, ledger.verified_at),
             below=below,
             root=root,
             touch=_touch(tree),
-            size=sum(map(len, jobs.changes)),
+            size=sum(map(len, (*jobs.changes, *jobs.node_changes))),
             on_refusal=lambda: self._plan_from_directory(
                 self._gaps(origin).cut_from(tree), jobs, origin
             ),
@@ -155,7 +158,7 @@ class Synchronizer:
             below=below,
             root=root,
             touch=_touch(tree),
-            size=None if exists else len(jobs.jobs),
+            size=None if exists else len(jobs.jobs) + len(tree.nodes),
         )
 
     def _ledger(
@@ -204,7 +207,7 @@ class Synchronizer:
     def _read_back(self, tree: Tree, jobs: JobSet) -> Iterator[Entry]:
         for count, entry in enumerate(self._search(tree.root.dn, "sub", ["*"])):
             if count % 1000 == 999:
-                self.progress("Reading the directory back", count, len(jobs.jobs))
+                self.progress("Reading the directory back", count, len(jobs.jobs) + len(tree.nodes))
             yield entry
 
     def _foundation(self, tree: Tree) -> list[Change]:

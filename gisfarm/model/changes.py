@@ -1,15 +1,21 @@
-"""How the jobs of one collection differ from those of the one before."""
+"""How the jobs and nodes of one collection differ from those of the one before."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gisfarm.model.jobs import Job
+from gisfarm.model.nodes import Node
+from gisfarm.model.queues import Queue
 
 WALL_CLOCK_LAG_SECONDS = 60
 WALL_CLOCK_LAG_FRACTION = 0.05
 _WALL = Job._fields.index("wall_seconds")
+_SINCE, _QUEUES = map(Node._fields.index, ("since", "queues"))
+# A closed node that runs empty has been closed for as long as before.
+_CLOSED = {"draining", "offline"}
 
 
 class JobChanges(NamedTuple):
@@ -18,6 +24,12 @@ class JobChanges(NamedTuple):
     added: Sequence[Job] = ()
     changed: Sequence[tuple[Job, Job]] = ()
     removed: Sequence[Job] = ()
+
+
+class NodeChanges(NamedTuple):
+    added: Sequence[Node] = ()
+    changed: Sequence[tuple[Node, Node]] = ()
+    removed: Sequence[Node] = ()
 
 
 def compare_jobs(before: Sequence[Job], now: Sequence[Job]) -> tuple[tuple[Job, ...], JobChanges]:
@@ -50,3 +62,50 @@ def _only_wall_clock_lags(old: Job, new: Job) -> bool:
         and new[:_WALL] == old[:_WALL]
         and new[_WALL + 1 :] == old[_WALL + 1 :]
     )
+
+
+def compare_nodes(
+    before: Sequence[Node], now: Sequence[Node], queues: Sequence[Queue], time: int
+) -> tuple[tuple[Node, ...], NodeChanges]:
+    """Return the nodes to publish and the changes that lead to them.
+
+    Each is given its queues and, where the batch system does not tell since when it has been in its
+    state, the `time` of the first run that saw it so.
+    """
+    unmatched, queues_of = {node.name: node for node in before}, _queues_by_node(queues)
+    current, added, changed = [], [], []
+    for collected in {node.name: node for node in now}.values():
+        old, fields = unmatched.pop(collected.name, None), list(collected)
+        if collected.since is None:
+            states = {collected.state, old.state} if old else set()
+            stays = old and old.since and (len(states) == 1 or states == _CLOSED)
+            fields[_SINCE] = old.since if old and stays else time
+        fields[_QUEUES] = queues_of.get(collected.name, ())
+        current.append(node := Node._make(fields))
+        if old is None:
+            added.append(node)
+        elif old != node:
+            changed.append((old, node))
+    return tuple(current), NodeChanges(added, changed, list(unmatched.values()))
+
+
+def _queues_by_node(queues: Sequence[Queue]) -> dict[str, tuple[str, ...]]:
+    """Many queues have the same nodes, and many nodes the same queues: each is worked on once."""
+    sharing = defaultdict(list)
+    for queue in queues:
+        sharing[queue.node_names].append(queue.name)
+    # A bit for each set of nodes.
+    masks: dict[str, int] = defaultdict(int)
+    for position, node_names in enumerate(sharing):
+        bit = 1 << position
+        for name in node_names:
+            masks[name] |= bit
+    by_mask = {
+        mask: tuple(
+            sorted(
+                name for at, own in enumerate(sharing.values()) if mask >> at & 1 for name in own
+            )
+        )
+        for mask in set(masks.values())
+    }
+    return {name: by_mask[mask] for name, mask in masks.items()}

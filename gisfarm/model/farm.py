@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Literal, NamedTuple, Optional
 
 from gisfarm.model.jobs import JOB_STATES, FinishedJob, Job, JobState
-from gisfarm.model.nodes import GPUModel, Node
+from gisfarm.model.nodes import Node, sum_by_model
 from gisfarm.model.queues import Queue, QueueStatus, tightest
 from gisfarm.model.reservations import Reservation
 from gisfarm.model.usage import Capacity, JobCounts
@@ -142,7 +142,9 @@ class Farm:
 def _capacity(
     nodes: Sequence[Node], nodes_per_job: int | None = None, cpus_per_node: int | None = None
 ) -> Capacity:
-    parts, nodes = nodes, _machines(nodes)
+    count, unusable = len(nodes), [node for node in nodes if not node.usable]
+    gpu_models = [model for node in nodes if node.gpus and node.usable for model in node.gpu_models]
+    nodes = _machines(nodes)
     usable = [node for node in nodes if node.usable]
     cpus = [(node.cpus, _at_most(node.free_cpus, cpus_per_node)) for node in usable]
     total_cpus, free_cpus = _total_and_free(cpus)
@@ -166,10 +168,10 @@ def _capacity(
         max((node.cpus for node in usable if node.cpus), default=None),
         _sum(shares, nodes_per_job) if nodes else None,
         max_job_gpus,
-        total_nodes=len(parts) or None,
-        usable_nodes=sum(node.usable for node in parts) if parts else None,
-        lost_cpus=sum(node.cpus or 0 for node in nodes if not node.usable) if parts else None,
-        gpu_models=_gpu_models(parts) if total_gpus else (),
+        total_nodes=count or None,
+        usable_nodes=count - len(unusable) if count else None,
+        lost_cpus=sum(node.cpus or 0 for node in unusable if node.is_lost) if count else None,
+        gpu_models=sum_by_model(gpu_models),
     )
 
 
@@ -182,15 +184,6 @@ def _unreserved(nodes: Sequence[Node]) -> list[Node]:
         for node in nodes
         if not node.cpus or node.reserved_cpus < node.cpus
     ]
-
-
-def _gpu_models(nodes: Sequence[Node]) -> tuple[GPUModel, ...]:
-    pairs = defaultdict(list)
-    for node in nodes:
-        for name, total, free in node.gpu_models if node.usable else ():
-            pairs[name].append((total, free))
-    sums = ((name, *_total_and_free(pairs[name])) for name in sorted(pairs))
-    return tuple(GPUModel(name, total or 0, free) for name, total, free in sums)
 
 
 def _machines(nodes: Sequence[Node]) -> Sequence[Node]:

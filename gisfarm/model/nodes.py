@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, Optional, get_args
 
 NodeState = Literal["idle", "busy", "reserved", "asleep", "draining", "offline", "down", "unknown"]
 NODE_STATES: tuple[NodeState, ...] = get_args(NodeState)
+
+_GPU_MODEL = re.compile(r"([0-9]{1,9}) x (.+?)(?:, ([0-9]{1,9}) free)?")
+_STATE_COUNT = re.compile(r"([0-9]{1,9}) (\w+)")
 
 
 class GPUModel(NamedTuple):
@@ -14,6 +20,14 @@ class GPUModel(NamedTuple):
     name: str
     total: int
     free: Optional[int] = None
+
+    def __str__(self) -> str:
+        return f"{self.total} x {self.name}" + ("" if self.free is None else f", {self.free} free")
+
+    @classmethod
+    def parse(cls, text: str) -> GPUModel | None:
+        found = _GPU_MODEL.fullmatch(text)
+        return found and cls(found[2], int(found[1]), int(found[3]) if found[3] else None)
 
 
 class Node(NamedTuple):
@@ -47,6 +61,13 @@ class Node(NamedTuple):
     gpu_models: tuple[GPUModel, ...] = ()
     # In an active reservation, in use or not. An ordinary job cannot count on them.
     reserved_cpus: int = 0
+    # Set by the run, from the queues' `node_names`.
+    queues: tuple[str, ...] = ()
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it cannot take work, and not because of planned maintenance."""
+        return not self.usable and self.told_state != "reserved"
 
     @property
     def state(self) -> NodeState:
@@ -59,3 +80,28 @@ class Node(NamedTuple):
         if self.cpus is None or self.free_cpus is None:
             return "unknown"
         return "busy" if self.free_cpus < self.cpus else "idle"
+
+
+def sum_by_model(models: Iterable[GPUModel]) -> tuple[GPUModel, ...]:
+    """One unknown count of free GPUs makes its model's unknown."""
+    by_name = defaultdict(list)
+    for model in models:
+        by_name[model.name].append(model)
+    return tuple(
+        GPUModel(
+            name,
+            sum(one.total for one in own),
+            None if any(one.free is None for one in own) else sum(one.free or 0 for one in own),
+        )
+        for name, own in sorted(by_name.items())
+    )
+
+
+def state_counts(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """Such as `118 busy` and `2 down`."""
+    counts = Counter(node.state for node in nodes)
+    return tuple(f"{counts[state]} {state}" for state in NODE_STATES if counts[state])
+
+
+def parse_state_counts(texts: Iterable[str]) -> dict[str, int]:
+    return {found[2]: int(found[1]) for found in map(_STATE_COUNT.fullmatch, texts) if found}

@@ -49,7 +49,7 @@ class Capacity(NamedTuple):
     max_job_gpus: Optional[int] = None
     total_nodes: Optional[int] = None
     usable_nodes: Optional[int] = None
-    # On the nodes that cannot take work, as far as they tell.
+    # On the nodes that cannot take work, as far as they tell, but for those in planned maintenance.
     lost_cpus: Optional[int] = None
     # Of the usable nodes.
     gpu_models: tuple[GPUModel, ...] = ()

@@ -1,4 +1,4 @@
-"""The farm tree: site, jobmanager, queues and jobs."""
+"""The farm tree: site, jobmanager, queues, nodes and jobs."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from gisfarm.attributes import FARM_PARTS
 from gisfarm.config import Settings
 from gisfarm.ldif import Entry
 from gisfarm.model import Job, Node, NodeGroup, Queue, Snapshot
+from gisfarm.model.nodes import state_counts
 from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import Tree
 
@@ -22,6 +23,7 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
         glue=settings.glue,
         capacity=None if snapshot.collected_at is None else farm.capacity(),
         jobs=farm.job_counts(),
+        node_states=state_counts(farm.nodes),
     )
 
     groups: dict[tuple[str, ...], list[NodeGroup]] = {}
@@ -53,7 +55,11 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
         queue = queues.get(job.queues[0]) or queue_entry(Queue(job.queues[0]))
         return renderer.entry("farm/job.ldif.j2", parent=queue.dn, job=job)
 
-    return Tree(tuple(parents), (root, *queues.values(), *parts), job_entry)
+    def node_entry(node: Node) -> Entry:
+        return renderer.entry("farm/node.ldif.j2", parent=root.dn, node=node)
+
+    entries = (root, *queues.values(), *parts)
+    return Tree(tuple(parents), entries, job_entry, node_entry=node_entry, nodes=farm.nodes)
 
 
 def _groups_of(usable: list[Node]) -> list[NodeGroup]:

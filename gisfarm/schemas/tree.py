@@ -11,13 +11,13 @@ from gisfarm import __version__
 from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
 from gisfarm.ldif import Entry, format_entry
-from gisfarm.model import AccessList, Farm, Job, Problem, Snapshot
+from gisfarm.model import AccessList, Farm, Job, Node, Problem, Snapshot
 from gisfarm.schemas.renderer import Renderer
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Job entries are rendered on demand, so that a run does no work for an unchanged job."""
+    """Jobs and nodes are rendered on demand, so that a run does no work for an unchanged one."""
 
     # Shared with other publishers, topmost first: made when absent, never changed or deleted.
     parents: tuple[Entry, ...]
@@ -27,6 +27,9 @@ class Tree:
     job_entry: Callable[[Job], Entry] | None = None
     # Any text that changes whenever `job_entry` would render the same job differently.
     job_recipe: str = ""
+    # Like `job_entry`, and under the same recipe.
+    node_entry: Callable[[Node], Entry] | None = None
+    nodes: Sequence[Node] = ()
 
     @property
     def root(self) -> Entry:
@@ -34,6 +37,9 @@ class Tree:
 
     def job_entries(self, jobs: Iterable[Job]) -> Iterator[Entry]:
         return map(self.job_entry, jobs) if self.job_entry else iter(())
+
+    def node_entries(self) -> Iterator[Entry]:
+        return map(self.node_entry, self.nodes) if self.node_entry else iter(())
 
 
 def tree_of(snapshot: Snapshot, schema: SchemaName, settings: Settings, renderer: Renderer) -> Tree:
@@ -47,7 +53,12 @@ def tree_of(snapshot: Snapshot, schema: SchemaName, settings: Settings, renderer
     job_entry = tree.job_entry
     if job_entry is None or settings.personal_data:
         return tree
-    return replace(tree, job_entry=lambda job: job_entry(_impersonal(job)))
+    node_entry = tree.node_entry
+    return replace(
+        tree,
+        job_entry=lambda job: job_entry(_impersonal(job)),
+        node_entry=(lambda node: node_entry(_without_reason(node))) if node_entry else None,
+    )
 
 
 def format_trees(
@@ -64,6 +75,7 @@ def format_trees(
     yield from map(format_entry, parents.values())
     for tree, jobs in trees:
         yield from map(format_entry, tree.entries)
+        yield from map(format_entry, tree.node_entries())
         yield from map(format_entry, tree.job_entries(jobs))
 
 
@@ -82,6 +94,7 @@ def _impersonal_farm(farm: Farm) -> Farm:
         farm,
         queues=queues,
         jobs=tuple(Job(*job[:3], cpus=job.cpus) for job in farm.jobs),
+        nodes=tuple(map(_without_reason, farm.nodes)),
         finished_jobs=(),
         account_users=(),
         problems=tuple(Problem(problem.public) for problem in farm.problems),
@@ -90,3 +103,8 @@ def _impersonal_farm(farm: Farm) -> Farm:
 
 def _impersonal(job: Job) -> Job:
     return job._replace(user=None, group=None, account=None, name=None, grid=None)
+
+
+def _without_reason(node: Node) -> Node:
+    """Admins name people in it."""
+    return node._replace(reason=None) if node.reason else node

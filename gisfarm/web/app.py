@@ -19,7 +19,7 @@ from gisfarm import __version__, metrics
 from gisfarm.attributes import LISTED_KINDS
 from gisfarm.config.web import WebSettings
 from gisfarm.errors import DirectoryError, GisfarmError
-from gisfarm.web.documents import job, jobs, queues, reports
+from gisfarm.web.documents import job, jobs, nodes, queues, reports
 from gisfarm.web.documents.rows import Document
 from gisfarm.web.filters import prepare_templates
 from gisfarm.web.query import ForbiddenError, Query, RequestError
@@ -34,6 +34,7 @@ DOCUMENTS: dict[str, Callable[[Sources, Query], Document]] = {
     "history": jobs.finished_jobs,
     "reports": reports.reported_jobs,
     "explorer": reports.explorer,
+    "nodes": nodes.nodes,
     **{name: functools.partial(queues.listed, kind) for name, kind in LISTED_KINDS.items()},
 }
 _TITLES = {400: "That request makes no sense", 403: "Not shown here", 404: "Not found"}

@@ -6,6 +6,7 @@ while its text keeps its size.
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections.abc import Sequence
@@ -159,3 +160,15 @@ def _short(value: float) -> str:
         if 10 * size <= abs(value) < 1e13:
             return f"{value / size:,.4g}{suffix}"
     return f"{value:.3g}" if abs(value) >= 1e13 else number(value)
+
+
+def cell_paths(states: Sequence[str], per_row: int = 10) -> dict[str, str]:
+    """For each state, a path through its cells of a grid. Dashes of its stroke part the cells."""
+    paths: dict[str, str] = {}
+    for row, first in enumerate(range(0, len(states), per_row)):
+        column = 0
+        for state, run in itertools.groupby(states[first : first + per_row]):
+            length = len(list(run))
+            paths[state] = f"{paths.get(state, '')}M{column} {row}.5h{length}"
+            column += length
+    return paths

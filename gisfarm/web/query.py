@@ -65,7 +65,5 @@ class Query:
             raise RequestError(f"{name}: expected a whole number from {least} to {most}")
         return int(text)
 
-    def paging(self) -> Paging:
-        return Paging(
-            self.number("offset") or 0, self.number("limit", 1, _MAX_PAGE_ROWS) or _PAGE_ROWS
-        )
+    def paging(self, rows: int = _PAGE_ROWS) -> Paging:
+        return Paging(self.number("offset") or 0, self.number("limit", 1, _MAX_PAGE_ROWS) or rows)

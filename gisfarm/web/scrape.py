@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 
 from gisfarm.directory.reader import Listing, PublishedJobManager, PublishedQueue
@@ -26,7 +25,7 @@ def scrape(sources: Sources) -> Iterator[Sample]:
 
 def _farm_samples(listing: Listing) -> Iterator[Sample]:
     for one in listing.jobmanagers:
-        usage = _usage(one) if time.time() <= (one.valid_until or 0) else Usage()
+        usage = Usage() if one.is_expired else _usage(one)
         labels = {"site": one.site, "jobmanager": one.id}
         yield from jobmanager_samples(labels, one.health, one.collected_at, one.valid_until, usage)
     for queue in listing.queues:
@@ -40,7 +39,7 @@ def _farm_samples(listing: Listing) -> Iterator[Sample]:
 
 
 def _usage(record: PublishedJobManager | PublishedQueue) -> Usage:
-    return Usage(*(getattr(record, field) for field in Usage._fields))
+    return Usage(**{key: value for key, value in record._asdict().items() if key in Usage._fields})
 
 
 def _receiver_samples(receiver: Receiver) -> Iterator[Sample]:

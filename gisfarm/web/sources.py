@@ -1,4 +1,4 @@
-"""What the pages are made from: the directory, and every unfinished job in memory.
+"""What the pages are made from: the directory, and every unfinished job and node in memory.
 
 LDAP can neither sort, count nor group, and reading 100,000 jobs takes seconds. So a large farm is
 read in the background whenever it has been published anew, and a small one when a page needs it.
@@ -14,19 +14,20 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from gisfarm.attributes import JOB
+from gisfarm.attributes import JOB, NODE, Kind
 from gisfarm.config import Settings
 from gisfarm.directory.client import Search, search
 from gisfarm.directory.names import GRID
 from gisfarm.directory.reader import PublishedJob, PublishedJobManager, Reader, names_of
-from gisfarm.directory.records import job_of
+from gisfarm.directory.records import PublishedNode, job_of, nodes_of
 from gisfarm.errors import DirectoryError, GisfarmError
+from gisfarm.ldif import Entry
 from gisfarm.monitor.receiver import Receiver
 
 # A directory that hangs must be told of before Prometheus gives up, which it does after 10 s.
 _MAX_SILENCE_SECONDS = 8
 
-_SMALL_FARM_JOBS = 3000
+_SMALL_FARM_ENTRIES = 3000
 _START_SECONDS = 15
 _POLL_SECONDS = 5
 # After a read, rest this many times as long. An index of many sites changes all the time.
@@ -36,7 +37,7 @@ _MAX_REST_SECONDS = 60
 _MAX_AGE_SECONDS = 120
 # If the background has failed for this long, a page reads the jobs itself, and tells what fails.
 _ABANDONED_SECONDS = 300
-_JOBS_PER_TURN = 200
+_ENTRIES_PER_TURN = 200
 _GIVE_WAY_SECONDS = 0.03
 _DIGITS = re.compile(r"[0-9]+")
 
@@ -67,10 +68,11 @@ class JobList(NamedTuple):
     read_at: float
     # The jobmanagers as they were just before.
     jobmanagers: Sequence[PublishedJobManager]
+    nodes: Sequence[PublishedNode] = ()
 
     @property
     def is_large(self) -> bool:
-        return len(self.jobs) > _SMALL_FARM_JOBS
+        return len(self.jobs) + len(self.nodes) > _SMALL_FARM_ENTRIES
 
     @property
     def age_seconds(self) -> float:
@@ -82,6 +84,7 @@ class JobCatalog:
         self._reader = reader
         # What may not be shown is never fetched, so no search or filter can tell it either.
         self._attributes = names_of(JOB, personal=with_personal_data)
+        self._node_attributes = names_of(NODE, personal=with_personal_data)
         self._latest: JobList | None = None
         self._reading = threading.Lock()
         self._busy_threads: set[int] = set()
@@ -133,8 +136,8 @@ class JobCatalog:
         jobmanagers = reader.jobmanagers()
         if latest and latest.jobmanagers == jobmanagers and latest.age_seconds < _MAX_AGE_SECONDS:
             return
-        counted = sum(one.total_jobs or 0 for one in jobmanagers)
-        if counted > _SMALL_FARM_JOBS or (latest and latest.is_large):
+        counted = sum((one.total_jobs or 0) + (one.total_nodes or 0) for one in jobmanagers)
+        if counted > _SMALL_FARM_ENTRIES or (latest and latest.is_large):
             with self._reading:
                 if self._latest is latest:
                     self._read(reader, jobmanagers, gives_way=True)
@@ -142,15 +145,20 @@ class JobCatalog:
     def _read(
         self, reader: Reader, jobmanagers: Sequence[PublishedJobManager], *, gives_way: bool
     ) -> JobList:
-        began, jobs = time.time(), []
-        for entry in search(reader.target, Search(GRID, "(objectClass=farmJob)", self._attributes)):
-            job = job_of(entry)
-            jobs.append((_DIGITS.sub(_padded, job.local_id), job))
-            if gives_way and self._busy_threads and not len(jobs) % _JOBS_PER_TURN:
-                time.sleep(_GIVE_WAY_SECONDS)
+        def entries(kind: Kind, names: list[str]) -> Iterator[Entry]:
+            found = search(reader.target, Search(GRID, f"(objectClass={kind.name})", names))
+            for count, entry in enumerate(found, 1):
+                yield entry
+                if gives_way and self._busy_threads and not count % _ENTRIES_PER_TURN:
+                    time.sleep(_GIVE_WAY_SECONDS)
+
+        began = time.time()
+        nodes = nodes_of(entries(NODE, self._node_attributes))
+        read = map(job_of, entries(JOB, self._attributes))
+        jobs = [(_DIGITS.sub(_padded, job.local_id), job) for job in read]
         jobs.sort(key=lambda pair: pair[0], reverse=True)
         ordered = sorted((job for _, job in jobs), key=lambda job: job[:2])
-        self._latest = JobList(ordered, began, jobmanagers)
+        self._latest = JobList(ordered, began, jobmanagers, nodes)
         return self._latest
 
 

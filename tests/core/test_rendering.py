@@ -6,7 +6,7 @@ from gisfarm.attributes import ATTRIBUTES
 from gisfarm.config import Settings
 from gisfarm.errors import ConfigError
 from gisfarm.ldif import parse_dn
-from gisfarm.model import GridIdentity, Queue, Window
+from gisfarm.model import GridIdentity, Node, Queue, Window
 from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import tree_of
 from tests.core.test_ldif import TEXT
@@ -94,6 +94,7 @@ def test_personal_attributes_can_be_left_out(personal_data):
     job = sample_job(grid=GridIdentity("id", "/CN=Ann", "kelp", "[]"))
     names = {name for entry in (*tree.entries, tree.job_entry(job)) for name in entry.attributes}
     guarded = {attribute.name for attribute in ATTRIBUTES if attribute.privacy != "public"}
+    names.update(tree.node_entry(Node("n", False, 1, 0, reason="ask ann")).attributes)
     assert names & guarded == (guarded if personal_data else set())
 
 

@@ -44,6 +44,7 @@ def test_an_anonymous_recording_replays_to_the_same_farm(make):
     cluster.answers = {
         line: cluster.provider.anonymize(tuple(shlex.split(line)), cluster.answers[line], aliases)
         for line in dict.fromkeys(cluster.calls)
+        if line in cluster.answers
     }
     text = "".join(cluster.answers.values())
     assert [word for word in PRIVATE.split() if word in text] == []

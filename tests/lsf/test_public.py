@@ -55,7 +55,9 @@ def test_queue_tables():
 )
 def test_hosts(name, free):
     machines = nodes.parse_machines(sample("sanger-9.1.3/lshosts.txt"))
-    hosts = nodes.nodes_of(nodes.parse_batch_hosts(sample(f"sanger-9.1.3/{name}")), machines, {})
+    hosts = nodes.nodes_of(
+        nodes.parse_batch_hosts(sample(f"sanger-9.1.3/{name}")), machines, {}, {}, {}
+    )
     assert [node.free_cpus for node in hosts] == free
     assert {(n.usable, n.architecture, n.memory_mb) for n in hosts} == {(True, "X86_64", 262041)}
 

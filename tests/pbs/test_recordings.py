@@ -75,7 +75,19 @@ def test_openpbs_details():
     farm = server.collect()
     jobs = {job.local_id: job for job in farm.jobs}
     assert (farm.lrms_type, farm.lrms_version, farm.cluster_name) == ("pbs", "23.06.06", "pbsa")
-    assert farm.capacity(by_name(farm)["gpu"]) == (4, 2, 2, 0, 16384, (), ("Linux",), 2, 4, 4, 2)
+    assert farm.capacity(by_name(farm)["gpu"])[:11] == (
+        4,
+        2,
+        2,
+        0,
+        16384,
+        (),
+        ("Linux",),
+        2,
+        4,
+        4,
+        2,
+    )
     running, queued_task = jobs["3.pbsa"], jobs["12[3].pbsa"]
     assert running.submit_time == running.start_time == utc("2026-12-25 09:01:52")
     assert server.environments[WIDE] == {"TZ": "UTC"}

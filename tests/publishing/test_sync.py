@@ -54,7 +54,11 @@ class Publisher:
         sync.apply(sync.plan(self.tree, jobs, ORIGIN))
 
     def is_exact(self):
-        expected = [*self.tree.entries, *self.tree.job_entries(self.jobs)]
+        expected = [
+            *self.tree.entries,
+            *self.tree.node_entries(),
+            *self.tree.job_entries(self.jobs),
+        ]
         return comparable(self.server.search(base=self.tree.root.dn)) == comparable(expected)
 
     def dn(self, filter):

@@ -89,7 +89,7 @@ def entries_of(snapshot):
     """What `publish` would write below o=grid."""
     settings = Settings()
     tree = build_tree(snapshot, settings, Renderer(None))
-    yield from (*tree.parents[1:], *tree.entries)
+    yield from (*tree.parents[1:], *tree.entries, *tree.node_entries())
     yield from map(tree.job_entry, snapshot.farm.jobs)
 
 

@@ -34,6 +34,8 @@ class Anonymizer:
             "bqueues -l": self._queues,
             "bqueues -w": lambda text: self._table(text, ("QUEUE_NAME", "NJOBS")),
             "bhosts": lambda text: self._table(text, nodes.BATCH_COLUMNS, "RSV"),
+            "bhosts -l": self._comments,
+            "bhosts -gpu": self._gpus,
             "lshosts": lambda text: self._table(text, nodes.MACHINE_COLUMNS),
             "bmgroup": lambda text: self._groups(text, "host", "hostgroup"),
             # A fair share may name a user or a group, so they have aliases of one kind.
@@ -46,7 +48,8 @@ class Anonymizer:
             "bparams": self._security_level,
             "brsvs": self._reservations,
         }
-        writer = writers.get(argv[0]) or writers.get(f"{argv[0]} {argv[-1]}")
+        keys = (" ".join(argv[:2]), argv[0], f"{argv[0]} {argv[-1]}")
+        writer = next((writers[key] for key in keys if key in writers), None)
         if writer is None:
             return None
         text = tidy(output)
@@ -72,6 +75,19 @@ class Anonymizer:
             if row.get("HOST_NAME", "lost_and_found") != "lost_and_found":
                 row["HOST_NAME"] = self._alias("host", row["HOST_NAME"])
             yield " ".join(row.get(column, "-") for column in (*columns, *optional))
+
+    def _comments(self, text: str) -> Iterator[str]:
+        yield "(all but the comments left out)"
+        for host, comment in nodes.parse_comments(text).items():
+            yield f"HOST  {self._alias('host', host)}"
+            yield f" {nodes.COMMENT} {self._alias('reason', comment)}\n"
+
+    def _gpus(self, text: str) -> Iterator[str]:
+        yield "HOST_NAME MODEL NJOBS"
+        for host, models in nodes.parse_gpus(text).items():
+            for model, total, free in models:
+                for position in range(total):
+                    yield f"{self._alias('host', host)} {model} {position >= (free or 0):d}"
 
     def _list(self, words: Sequence[str], kind: str, group_kind: str) -> str:
         renamed = []

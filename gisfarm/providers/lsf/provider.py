@@ -83,6 +83,9 @@ class LsfProvider(Provider):
         machines = read(lshosts, nodes.parse_machines)
         farm_queues, batch_hosts = self._queues_and_hosts(records, machines)
         booked = self._booked_slots()
+        is_any_closed = any(host.status in nodes.CLOSED_BY_HAND for host in batch_hosts)
+        comments = self._of_hosts(["-l"], nodes.parse_comments) if is_any_closed else {}
+        gpus = self._of_hosts(["-gpu", "-w"], nodes.parse_gpus) if product.has_json else {}
 
         listing, command = self._list_jobs(with_finished=finished_since is not None)
         counted = self._recount(records, long_queues)
@@ -98,7 +101,7 @@ class LsfProvider(Provider):
             lrms_version=product.version,
             cluster_name=product.cluster,
             queues=farm_queues,
-            nodes=nodes.nodes_of(batch_hosts, machines, booked),
+            nodes=nodes.nodes_of(batch_hosts, machines, booked, comments, gpus),
             jobs=tuple(listing.jobs.values()),
             finished_jobs=_ended_since(listing, finished_since),
             problems=tuple(self._problems),
@@ -221,6 +224,13 @@ class LsfProvider(Provider):
                     raise
         command = self._start("bhosts", "-w")
         return read(command, nodes.parse_batch_hosts), command
+
+    def _of_hosts(self, options: list[str], parse: Callable[[str], dict[str, T]]) -> dict[str, T]:
+        """What stays unknown without an answer. To have no GPUs is an error to `bhosts`."""
+        try:
+            return read(self._start("bhosts", *options), parse)
+        except CollectionError:
+            return {}
 
     def _groups(self, program: str, lists: Sequence[Sequence[str]]) -> Groups:
         """Asks only if a queue names a group, since having none is an error to the program."""

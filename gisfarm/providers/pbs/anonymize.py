@@ -11,6 +11,7 @@ from gisfarm.providers.base import Aliases
 from gisfarm.providers.pbs.client import QUEUES, SERVER, VERSION
 from gisfarm.providers.pbs.completeness import ROLL, format_roll, read_roll
 from gisfarm.providers.pbs.jobs import NO_PROJECT, scheduler_reason
+from gisfarm.providers.pbs.nodes import GPU_MODEL_RESOURCES, TORQUE_GPU_MODEL
 from gisfarm.providers.pbs.output import (
     PBS_HOME,
     Attributes,
@@ -31,10 +32,10 @@ _IMPERSONAL = re.compile(
     r"|acl_(?:user|group)_enable|state|queue|partition|np|gpus|job_state|[cms]time"
     r"|(?:start|comp)_time|obittime|history_timestamp|Hold_Types|substate|[Ee]xit_status"
     r"|array_index|array_state_count|from_route_only|disallowed_types|acl_group_sloppy"
-    r"|power_state|keep_completed|job_history_duration"
+    r"|power_state|keep_completed|job_history_duration|last_state_change_time"
     r"|(?:resources_\w+|Resource_List|max_(?:user|group)_res)"
     r"\.(?:walltime|cput|mem|ncpus|ngpus|procs|procct|nodect|arch|os)"
-    r"|default_chunk\.(?:arch|os)"
+    rf"|(?:default_chunk|resources_available)\.(?:arch|os|{'|'.join(GPU_MODEL_RESOURCES)})"
 )
 _KINDS = {"Job_Name": "job", "egroup": "group", "Account_Name": "account"}
 _HOST_LISTS = ("Mom", "properties", NEEDNODES, "Resource_List.nodes", "resources_max.nodes")
@@ -123,6 +124,10 @@ class _Renamer:
             return re.sub(r"(?<=@)[^,]+", self._server, value)
         if name == "status":
             return _node_status(value)
+        if name == "gpu_status":
+            return ",".join(model[0] for model in TORQUE_GPU_MODEL.finditer(value))
+        if name in ("comment", "note") and "state" in record and "job_state" not in record:
+            return self._alias("reason", value)
         return self._job_value(name, value, record)
 
     def _job_value(self, name: str, value: str, record: Attributes) -> str | None:

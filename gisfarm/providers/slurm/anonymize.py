@@ -69,7 +69,7 @@ class Anonymizer:
             elif argv == commands.PARTITIONS:
                 yield self._pairs(partition_pairs(line).items()) or _UNREADABLE
             elif argv in (commands.NODES, commands.FUTURE_NODES) and (pairs := node_pairs(line)):
-                yield self._pairs(pairs.items())
+                yield self._node(pairs)
             elif argv == commands.RESERVATIONS:
                 yield self._pairs(reservation_pairs(line))
             elif argv[0] == "sacctmgr":
@@ -77,6 +77,12 @@ class Anonymizer:
                 yield self._cells(keys, line.split("|"), "|")
             elif argv == commands.WHO_AM_I:
                 yield self._value("User", line.strip())
+
+    def _node(self, pairs: dict[str, str]) -> str:
+        reason, time = pairs.pop("Reason", None), pairs.pop("ReasonTime", "")
+        stamp = f" [root@{time}]" if time.isdecimal() else ""
+        told = f" Reason={self._aliases.of('reason', reason)}{stamp}" if reason else ""
+        return self._pairs(pairs.items()) + told
 
     def _squeue(self, output: str) -> Iterator[str]:
         terminator = squeue_format.terminator(self._token)

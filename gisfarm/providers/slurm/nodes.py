@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from gisfarm.model import Node
+from gisfarm.model import GPUModel, Node, NodeState
 from gisfarm.providers.slurm.commands import records, unreadable
 from gisfarm.providers.slurm.values import (
     gpus_in_resources,
     parse_count,
     parse_hosts,
+    parse_instant,
     parse_megabytes,
     parse_resources,
     parse_text,
@@ -28,6 +30,9 @@ NO_NODES = "No nodes in the system"
 _PAIR = re.compile(rf" ({'|'.join(NODE_KEYS)})=([^ ]*)")
 # These come last and hold free text, which may look like keys.
 _FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra)=")
+_AFTER_REASON = re.compile(r" (?:Comment|Extra|InstanceId|InstanceType|ReservationName|TLS\w+)=")
+# Who gave a reason, and when, follows its first line.
+_STAMP = re.compile(r" \[\S{0,256}@([^\s@\]]+)\](?=  | [A-Z]\w+=| ?$)")
 _WORKING_STATES = {"IDLE", "MIXED", "ALLOCATED", "COMPLETING", "RESERVED", "PLANNED", "BLOCKED"}
 _CLOSED = re.compile(r"DRAIN|FAIL|MAINT|INVALID|REBOOT_ISSUED|[$^]")
 _SILENT = re.compile(r"NOT_RESPONDING|\*")
@@ -50,16 +55,17 @@ class Reserved(NamedTuple):
 
 def read_nodes(command: Command) -> dict[str, Pairs]:
     nodes: dict[str, Pairs] = {}
-    answered = in_free_text = False
+    last_node = ""
+    answered = False
     for line in records(command):
         pairs = node_pairs(line)
         if "State" in pairs and "CPUTot" in pairs:
             pairs["State"] = pairs["State"].upper()
             nodes.setdefault(pairs["NodeName"], pairs)
-            answered, in_free_text = True, bool(_FREE_TEXT.search(line))
+            answered, last_node = True, line
         elif line == NO_NODES:
             answered = True
-        elif line.strip() and not in_free_text:
+        elif line.strip() and not _FREE_TEXT.search(last_node):
             raise unreadable(command, line)
     if not answered:
         raise command.failure("printed nothing", command.stderr)
@@ -67,10 +73,16 @@ def read_nodes(command: Command) -> dict[str, Pairs]:
 
 
 def node_pairs(line: str) -> Pairs:
-    """The first word of each value in NODE_KEYS; nothing if the line does not begin a node."""
+    """The first word of each value in NODE_KEYS, and the reason; nothing if no node begins here."""
     if not line.startswith("NodeName="):
         return {}
-    return dict(_PAIR.findall(" " + _FREE_TEXT.split(line, maxsplit=1)[0]))
+    text = _FREE_TEXT.search(line)
+    pairs = dict(_PAIR.findall(" " + line[: text.start() if text else None]))
+    if text and text[0] == " Reason=":
+        *stamped, rest = _STAMP.split(line[text.end() :], maxsplit=1)
+        first_line, pairs["ReasonTime"] = stamped or ("", "")
+        pairs["Reason"] = " ".join((first_line + _AFTER_REASON.split(rest)[0]).split())
+    return pairs
 
 
 def cpus_of(pairs: Pairs) -> int | None:
@@ -94,19 +106,28 @@ def build_node(pairs: Pairs, reserved: Reserved, allocates_memory: bool) -> Node
         free_cpus = _left(_left(cpus, max(0, reserved.cpus - reserved.allocated)), allocated or 0)
         free_cpus = None if free_cpus and allocated is None else free_cpus
     gpus = _count_gpus(pairs.get("Gres", ""))
+    # No job gets a GPU without a CPU beside it.
+    free_gpus = None if not gpus else 0 if free_cpus == 0 else _left(gpus, _used_gpus(pairs))
+    state = _told_state(pairs["State"], bool(allocated))
+    is_future = pairs["State"].startswith("FUTURE")
+    implied_reason = "maintenance" if state == "reserved" else "FUTURE" if is_future else None
     return Node(
         name=pairs["NodeName"],
         usable=usable,
-        cpus=cpus,
+        # One that is not there yet has no CPUs to lose.
+        cpus=None if is_future else cpus,
         free_cpus=free_cpus,
         # Slurm says 1 where slurm.conf does not tell.
         memory_mb=memory_mb if memory_mb and memory_mb > 1 else None,
         gpus=gpus or None,
-        # No job gets a GPU without a CPU beside it.
-        free_gpus=None if not gpus else 0 if free_cpus == 0 else _left(gpus, _used_gpus(pairs)),
+        free_gpus=free_gpus,
         architecture=parse_text(pairs.get("Arch", "")),
         operating_system=parse_text(pairs.get("OS", "")),
         used_cpus=allocated,
+        told_state=state,
+        reason=pairs.get("Reason") or (None if usable else implied_reason),
+        since=None if usable else parse_instant(pairs.get("ReasonTime", "")),
+        gpu_models=_gpu_models(pairs["Gres"], pairs.get("GresUsed", ""), free_gpus) if gpus else (),
         reserved_cpus=reserved.cpus,
     )
 
@@ -160,6 +181,52 @@ def _condition(state: str) -> tuple[bool, bool]:
     is_lost = _SILENT.search(state) and not _SAVING_POWER.search(state)
     works = re.split(r"\W", state)[0] in _WORKING_STATES and not _CLOSED.search(state)
     return works and not is_lost, bool(_NOTHING_FREE.search(state))
+
+
+@lru_cache(maxsize=256)
+def _told_state(state: str, has_jobs: bool) -> NodeState | None:
+    """None where the node's CPUs tell it."""
+    has_jobs = has_jobs or "COMPLETING" in state
+    if _condition(state)[0]:
+        if has_jobs:
+            return "busy"
+        return (
+            "reserved" if "RESERVED" in state else "asleep" if _SAVING_POWER.search(state) else None
+        )
+    if state.startswith("FUTURE"):
+        return "offline"
+    if state.startswith("UNKNOWN") and "DRAIN" not in state:
+        return "unknown"
+    if state.startswith("DOWN") or (_SILENT.search(state) and not _SAVING_POWER.search(state)):
+        return "down"
+    if has_jobs:
+        return "draining"
+    # Nothing but a maintenance reservation keeps it from work.
+    return "reserved" if _condition(re.sub(r"\+?MAINT\w*|\$", "", state))[0] else "offline"
+
+
+@lru_cache(maxsize=1024)
+def _gpu_models(gres: str, gres_used: str, free_gpus: int | None) -> tuple[GPUModel, ...]:
+    """`free_gpus` are those of all models together."""
+    totals: Counter[str] = Counter()
+    for kind, words, _ in _GRES.findall(gres):
+        if kind == "gpu" and _amount(words):
+            totals[_model(words)] += _amount(words)
+    used: Counter[str] = Counter()
+    for one in _GRES.finditer(gres_used):
+        used[_model(one[2])] += _count_gpus(one[0]) + _count_shared_gpus(one[0])
+    free: dict[str, int | None] = {name: max(0, totals[name] - used[name]) for name in totals}
+    if sum(filter(None, free.values())) != free_gpus:
+        # Slurm does not say whose GPUs are taken.
+        free = dict.fromkeys(totals, free_gpus if len(totals) == 1 or not free_gpus else None)
+    return tuple(GPUModel(name, total, free[name]) for name, total in totals.items() if name)
+
+
+def _model(words: str) -> str:
+    """From `:a100:2`, `:a100` or `:a100:no_consume:2`. `:2` has none."""
+    names = words.split(":")[1:]
+    names = names[:-1] if names and names[-1].isdecimal() else names
+    return names[0] if names and names[0] not in ("(null)", "no_consume") else ""
 
 
 def _used_gpus(pairs: Pairs) -> int | None:

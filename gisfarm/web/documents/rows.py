@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable
 from datetime import datetime, timezone
 from typing import Any
@@ -36,7 +35,7 @@ def fields(record: object, names: Iterable[str], shown: bool = True) -> Document
 
 def jobmanager_row(one: PublishedJobManager) -> Document:
     (row,) = rows_of(JOBMANAGER, [one], instant, personal=False)
-    return {**row, "expired": time.time() > (one.valid_until or 0)}
+    return {**row, "expired": one.is_expired}
 
 
 def job_row(job: PublishedJob, personal: bool) -> Document:
