@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
 from ldap3 import Connection
@@ -50,7 +50,7 @@ class Batch(NamedTuple):
     completes: bool = False
 
 
-def feed(target: Target, base: str, filter: str) -> Iterator[Batch]:
+def feed(target: Target, base: str, filter: str) -> Generator[Batch, None, None]:
     """Yields until the server ends the search, and an empty batch when it has long been quiet."""
     with connect(target) as connection:
         _ask(connection, base, filter)
@@ -115,12 +115,12 @@ def _messages(source: socket.socket, quiet_seconds: float) -> Iterator[list[dict
 
 def _take_messages(received: bytearray) -> Iterator[dict[str, Any]]:
     while len(received) >= 2:
-        size, header = compute_ber_size(received[:10])
+        size, header = compute_ber_size(received[:10])  # type: ignore[no-untyped-call]
         if size > MAX_MESSAGE_BYTES:
             raise ValueError(f"a message of over {MAX_MESSAGE_BYTES >> 20} MB")
         if len(received) < header + size:
             return
-        yield decode_message_fast(bytes(received[: header + size]))
+        yield decode_message_fast(bytes(received[: header + size]))  # type: ignore[no-untyped-call]
         del received[: header + size]
 
 
