@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gisfarm.cycle import last_good
+from gisfarm import snapshots
 from gisfarm.cycle.backlog import Cursor
 from gisfarm.cycle.last_good import LastGood, LastGoodFile
 from gisfarm.errors import StateError
@@ -80,7 +80,7 @@ class LaterRow(NamedTuple):
 @pytest.fixture
 def later_model(monkeypatch):
     later = {"Farm": LaterFarm, "Queue": LaterQueue, "Node": LaterRow, "Job": LaterRow}
-    return lambda: [monkeypatch.setattr(last_good, *pair) for pair in later.items()]
+    return lambda: [monkeypatch.setattr(snapshots, *pair) for pair in later.items()]
 
 
 def test_a_field_that_the_file_lacks_takes_its_default(file, later_model):
@@ -111,7 +111,8 @@ def test_a_new_field_is_stored_without_a_line_written_for_it(file, later_model):
 
 def test_format_1_still_opens(file):
     file.path = Path(__file__).with_name("snapshot-format-1.jsonl")
-    assert file.load() == STORED
+    farm = replace(FARM, nodes=tuple(node._replace(used_cpus=None) for node in FARM.nodes))
+    assert file.load() == STORED._replace(snapshot=sample_snapshot(farm))
 
 
 def test_a_newer_format_is_refused(file):
