@@ -38,6 +38,15 @@ def number(value: int | None) -> str:
     return UNKNOWN if value is None else str(value)
 
 
+def percent(fraction: float | None) -> str:
+    """Only nothing is 0%, and only all is 100%."""
+    if fraction is None:
+        return UNKNOWN
+    if 0 < fraction < 0.005 or 0.995 <= fraction < 1:
+        return "<1%" if fraction < 0.5 else ">99%"
+    return f"{fraction:.0%}"
+
+
 def duration(seconds: float | None) -> str:
     """The two largest units: 45s, 12m, 3h05m, 2d12h."""
     if seconds is None:

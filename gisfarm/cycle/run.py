@@ -104,7 +104,7 @@ def run(settings: Settings, request: Request) -> Outcome:
             return outcome()
 
         # Apply: write the directory and, beside that, the state folder.
-        storing = Background(partial(_store, fresh))
+        storing = Background(partial(_store, settings, observations))
         if delivery:
             delivery.apply()
             failures += delivery.failures
@@ -159,15 +159,25 @@ def _print_trees(settings: Settings, request: Request, snapshots: list[Snapshot]
         request.output(text)
 
 
-def _store(observations: Sequence[Observation]) -> list[GisfarmError]:
+def _store(settings: Settings, observations: Sequence[Observation]) -> list[GisfarmError]:
+    # SQLite and the history load while the directory is written.
+    from gisfarm.history.recorder import record_farm
+
     failures: list[GisfarmError] = []
     for seen in observations:
+        if seen.snapshot.failure:
+            continue
         with _noting(failures):
             # The snapshot comes last: until it is saved, a later run sees the same jobs end again.
             failures += seen.record_ends()
             seen.emit_events()
             seen.save_waits()
             seen.save()
+    for seen in observations:
+        # A history that has just kept the run waiting in vain is not tried again.
+        if not (failures or seen.system.replay):
+            with _noting(failures):
+                record_farm(settings, seen.snapshot, is_degraded=bool(seen.collected.problems))
     return failures
 
 

@@ -38,6 +38,23 @@ _MIGRATIONS = (
         "INSERT INTO counters VALUES ('imports', 0), ('earlier_clock', strftime('%s', 'now'))",
     ),
     ("ALTER TABLE jobs ADD COLUMN fqan TEXT",),
+    (
+        "CREATE INDEX jobs_without_end ON jobs (id) WHERE end_time IS NULL AND wall_seconds > 0",
+        # What each jobmanager was last seen with, as JSON: see `samples` and `changes`.
+        """CREATE TABLE levels (jobmanager TEXT PRIMARY KEY, cluster TEXT NOT NULL,
+            first_time INTEGER NOT NULL, time INTEGER NOT NULL, valid_until INTEGER NOT NULL,
+            levels TEXT NOT NULL)""",
+        "CREATE TABLE outlines (jobmanager TEXT PRIMARY KEY, outline TEXT NOT NULL)",
+        # Each figure is a level times the seconds, so samples add up. The whole farm's queue is ''.
+        """CREATE TABLE samples (tier INTEGER NOT NULL, cluster TEXT NOT NULL, queue TEXT NOT NULL,
+            start_time INTEGER NOT NULL, end_time INTEGER NOT NULL, seconds INTEGER NOT NULL,
+            cpus INTEGER, used_cpus INTEGER, gpus INTEGER, used_gpus INTEGER,
+            running_jobs INTEGER, waiting_jobs INTEGER, waiting_cpus INTEGER)""",
+        "CREATE INDEX samples_by_time ON samples (tier, end_time, queue)",
+        """CREATE TABLE changes (time INTEGER NOT NULL, cluster TEXT NOT NULL, kind TEXT NOT NULL,
+            names TEXT NOT NULL, what TEXT NOT NULL, "before" TEXT, "after" TEXT, note TEXT)""",
+        "CREATE INDEX changes_by_time ON changes (time)",
+    ),
 )
 
 FORMAT = Format(

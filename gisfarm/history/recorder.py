@@ -1,4 +1,4 @@
-"""What a publishing run does to the history: it adds the runs that are over, and drops old ones."""
+"""What a publishing run does to the history: it adds ended runs, samples and changes."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from operator import attrgetter
 
 from gisfarm.config.settings import Settings
 from gisfarm.database import transaction
+from gisfarm.history.changes import drop_changes_before, note_changes
 from gisfarm.history.queries import published_clusters
 from gisfarm.history.record import JobRecord, Source
-from gisfarm.history.store import DEMO, History, open_history
+from gisfarm.history.samples import add_sample, drop_samples_before
+from gisfarm.history.store import DEMO, History, history_path, open_history
 from gisfarm.model import FinishedJob, GridIdentity, Snapshot
 from gisfarm.model.lifecycle import Lifecycle
 
@@ -48,6 +50,20 @@ def record_ended_jobs(settings: Settings, snapshot: Snapshot, lifecycle: Lifecyc
         )
         now = snapshot.collected_at or int(time.time())
         apply_retention(history, settings.history.retention, now)
+
+
+def record_farm(settings: Settings, snapshot: Snapshot, *, is_degraded: bool = False) -> None:
+    """Store a sample and what has changed, or raise StateError. A failure only ends the sample."""
+    if snapshot.failure and not history_path(settings).exists():
+        return
+    now = (not snapshot.failure and snapshot.collected_at) or int(time.time())
+    with open_history(settings, create=True) as history:
+        # If a power cut takes this transaction, the next run finds the same changes.
+        history.connection.execute("PRAGMA synchronous = NORMAL")
+        with transaction(history.connection):
+            last_time = add_sample(history, snapshot, now)
+            if not snapshot.failure:
+                note_changes(history, snapshot, is_degraded, last_time, now)
 
 
 def _not_yet_recorded(
@@ -109,6 +125,8 @@ def apply_retention(history: History, retention: int | None, now: int) -> None:
     believed = _believed_time(history, now, min(_DAY, retention // 20) if retention else _DAY)
     if retention:
         history.drop_before(believed - retention)
+        drop_samples_before(history, believed - retention)
+        drop_changes_before(history, believed - retention)
 
 
 def _believed_time(history: History, now: int, probation: int) -> int:

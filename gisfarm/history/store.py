@@ -68,6 +68,13 @@ class History:
             except (UnicodeEncodeError, OverflowError):
                 return self._add([database.storable(record) for record in records], imported)
 
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """All queries in the block see the same history, whatever is written meanwhile."""
+        self.connection.execute("BEGIN")
+        with self.connection:
+            yield
+
     def drop_before(self, instant: int) -> None:
         """Forget the jobs that ended before `instant`, without locking others out for long."""
         old = "SELECT id FROM jobs WHERE latest_time > 0 AND latest_time < ? LIMIT ?"

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import argparse
 
-from gisfarm.cli.history import export, imports, summary
+from gisfarm.cli.history import changes, export, imports, summary, usage
 from gisfarm.config import load_settings
 
 ACTIONS = {
     "import": (imports, "merge logs and archives into the history"),
     "export": (export, "write finished jobs in another tool's format"),
     "summary": (summary, "count jobs, core-hours and waits"),
+    "usage": (usage, "tell how full the farm was, by day, queue, VO or user"),
+    "changes": (changes, "list what changed among nodes, queues, limits and reservations"),
 }
 
 

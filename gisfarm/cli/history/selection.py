@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 import time
-from datetime import datetime
+from datetime import date, datetime, timedelta
 
 from gisfarm.cli._arguments import checked
 from gisfarm.config.values import parse_duration, parse_name
+from gisfarm.errors import UsageError
 from gisfarm.history import queries
 from gisfarm.history.record import OUTCOMES
 
@@ -33,7 +34,25 @@ def selection_of(args: argparse.Namespace) -> queries.Selection:
     )
 
 
+def add_period(parser: argparse.ArgumentParser, what: str) -> None:
+    for flag, text in (
+        ("--since", "at or after 2026-03-01, 2026-03-01T08:00, yesterday or 7d (ago)"),
+        ("--until", "before"),
+    ):
+        parser.add_argument(
+            flag, type=checked(_instant), metavar="TIME", help=f"only {what} {text}"
+        )
+
+
+def period_of(args: argparse.Namespace) -> tuple[int | None, int | None]:
+    if args.since is not None and args.until is not None and args.since >= args.until:
+        raise UsageError("--since must be earlier than --until")
+    return args.since, args.until
+
+
 def _instant(text: str) -> int:
+    if (days := {"today": 0, "yesterday": 1}.get(text.lower())) is not None:
+        text = (date.today() - timedelta(days)).isoformat()
     try:
         if text[-1:].isalpha() and not text.endswith("Z"):
             return max(0, int(time.time()) - parse_duration(text))

@@ -1,0 +1,187 @@
+"""Books the CPU and GPU time of each run, finished or not, to the time when it was used.
+
+A run's time is spread evenly from its start to its end, since no source says when it was suspended.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple, Optional
+
+from gisfarm.history.queries import Selection
+from gisfarm.history.steps import Steps, pieces
+from gisfarm.history.store import History
+from gisfarm.model import Job
+from gisfarm.model.changes import WALL_CLOCK_LAG_FRACTION, WALL_CLOCK_LAG_SECONDS
+from gisfarm.model.lifecycle import has_started, is_same_instant
+from gisfarm.snapshots import FOLDER, FORMAT_VERSION, decode_snapshot
+from gisfarm.state import StoredFile, state_errors
+
+_IDS_PER_QUERY = 500
+# Some batch systems list a start to the minute.
+_START_TOLERANCE_SECONDS = 60
+_SECONDS = "coalesce(wall_seconds, end_time - start_time)"
+# A job that vanished is known to have run only for as long as it was seen to.
+_END = (
+    "CASE WHEN source = 'vanished' AND start_time + wall_seconds < end_time"
+    " THEN start_time + wall_seconds ELSE end_time END"
+)
+
+# A group's name, the cluster, the start, the end, and the seconds of CPUs and of GPUs.
+_Span = tuple[Optional[str], str, int, int, float, float]
+
+
+class Booked:
+    def __init__(self) -> None:
+        self.cpu_seconds = self.gpu_seconds = 0.0
+        self.clusters: set[str] = set()
+
+
+class Bookings(NamedTuple):
+    # By the start of a step and the name of a group.
+    sums: dict[tuple[int, Optional[str]], Booked]
+    # The first and the last instant to which anything was booked.
+    first: Optional[int]
+    last: Optional[int]
+
+
+class _Running(NamedTuple):
+    cluster: str
+    seen_at: int
+    jobs: Sequence[Job]
+
+
+def book(history: History, selection: Selection, steps: Steps, by: str | None = None) -> Bookings:
+    """The time used between the selection's `since` and `until`, by `queue`, `vo` or `user`."""
+    since, until = selection.since or 0, selection.until
+    assert until is not None
+    # The snapshots come first: `publish` stores a run's end before it drops the run from them.
+    running = _running(history.path.parent)
+    sums: dict[tuple[int, str | None], Booked] = defaultdict(Booked)
+    first, last, step, low, high = until, since, 0, 0, 0
+    with history.reading():
+        spans = chain(
+            _finished(history, selection, by), _unfinished(history, running, selection, by)
+        )
+        for name, cluster, start, end, cpu_seconds, gpu_seconds in spans:
+            if start < first:
+                first = max(start, since)
+            if end > last:
+                last = min(end, until)
+            # The quick way: most runs lie within the same step as the one before.
+            if low <= start and end <= high:
+                booked = sums[step, name]
+                booked.cpu_seconds += cpu_seconds
+                booked.gpu_seconds += gpu_seconds
+                booked.clusters.add(cluster)
+                continue
+            for step, low, high in pieces(steps, max(start, since), min(end, until)):
+                booked, share = sums[step, name], (high - low) / (end - start)
+                booked.cpu_seconds += share * cpu_seconds
+                booked.gpu_seconds += share * gpu_seconds
+                booked.clusters.add(cluster)
+            low, high = max(step, since), min(steps(step)[1], until)
+    return Bookings(sums, first, last) if sums else Bookings(sums, None, None)
+
+
+def _finished(history: History, selection: Selection, by: str | None) -> Iterator[_Span]:
+    since, until = selection.since or 0, selection.until
+    with_end = selection._replace(since=since or None, until=None)
+    for chosen, end, source, kind in (
+        (with_end, _END, "jobs", "end_time > 0"),
+        (
+            with_end._replace(since=None),
+            "latest_time + wall_seconds",
+            "jobs INDEXED BY jobs_without_end",
+            "end_time IS NULL AND wall_seconds > 0 AND latest_time > 0",
+        ),
+    ):
+        where, values = chosen.where()
+        # With the OFFSET, SQLite works out each inner column once for a row.
+        query = f"""
+            SELECT name, cluster, max(0, min(coalesce(start, finish), finish - seconds)) AS began,
+                finish, coalesce(core_seconds, 0), coalesce(gpus * seconds, 0)
+            FROM (
+                SELECT {by or "NULL"} AS name, cluster, nullif(start_time, 0) AS start,
+                    {end} AS finish, {_SECONDS} AS seconds, core_seconds, gpus
+                FROM {source} WHERE {kind} AND {where} LIMIT -1 OFFSET 0)
+            WHERE seconds > 0 AND finish > ? AND began < ?"""
+        yield from history.connection.execute(query, [*values, since, until])
+
+
+def _unfinished(
+    history: History, running: Iterable[_Running], selection: Selection, by: str | None
+) -> Iterator[_Span]:
+    """Each run as far as it was last seen, unless the history has its end."""
+    taken: dict[str, set[str]] = defaultdict(set)
+    for cluster, seen_at, jobs in running:
+        if selection.cluster not in (None, cluster) or seen_at <= (selection.since or 0):
+            continue
+        jobs = [
+            job
+            for job in jobs
+            if job.local_id not in taken[cluster]
+            and selection.queue in (None, job.queues[0])
+            and selection.user in (None, job.user)
+        ]
+        taken[cluster].update(job.local_id for job in jobs)
+        ends = _recorded_runs(history, cluster, [job.local_id for job in jobs])
+        for job in jobs:
+            start = job.start_time or 0
+            is_recorded = job.local_id in ends and any(
+                is_same_instant(start, began)
+                or (end > start + _START_TOLERANCE_SECONDS and (began or 0) < seen_at)
+                for began, end in ends[job.local_id]
+            )
+            if start < min(seen_at, selection.until or seen_at) and not is_recorded:
+                seconds = _seconds_run(job, seen_at - start)
+                amounts = seconds * (job.cpus or 0), seconds * (job.gpus or 0)
+                yield _group_of(job, by), cluster, start, seen_at, *amounts
+
+
+def _group_of(job: Job, by: str | None) -> str | None:
+    return job.queues[0] if by == "queue" else getattr(job, by) if by else None
+
+
+def _seconds_run(job: Job, elapsed: int) -> int:
+    """A stored wall clock lags a little. One that is further behind has been suspended."""
+    lag = max(WALL_CLOCK_LAG_SECONDS, WALL_CLOCK_LAG_FRACTION * elapsed) + _START_TOLERANCE_SECONDS
+    if job.wall_seconds is None or (job.state == "running" and elapsed - job.wall_seconds <= lag):
+        return elapsed
+    return min(job.wall_seconds, elapsed)
+
+
+def _recorded_runs(
+    history: History, cluster: str, local_ids: list[str]
+) -> dict[str, list[tuple[int | None, int]]]:
+    runs = defaultdict(list)
+    for at in range(0, len(local_ids), _IDS_PER_QUERY):
+        some = local_ids[at : at + _IDS_PER_QUERY]
+        for local_id, start, end in history.connection.execute(
+            "SELECT local_id, start_time, latest_time FROM jobs INDEXED BY jobs_by_id"
+            f" WHERE local_id IN ({', '.join('?' * len(some))}) AND cluster = ? AND {_SECONDS} > 0",
+            [*some, cluster],
+        ):
+            runs[local_id].append((start, end))
+    return runs
+
+
+def _running(state_dir: Path) -> list[_Running]:
+    """From the last good snapshots, the latest first. So `publish` need not store them twice."""
+    with state_errors(state_dir / FOLDER):
+        files = [(path, path.stat()) for path in (state_dir / FOLDER).glob("*.jsonl")]
+    found = (_load(path, (status.st_ino, status.st_mtime_ns)) for path, status in files)
+    return sorted(filter(None, found), key=lambda one: -one.seen_at)
+
+
+@functools.lru_cache(maxsize=4)
+def _load(path: Path, _edition: object) -> _Running | None:
+    if not (stored := StoredFile(path, FORMAT_VERSION).read()):
+        return None
+    snapshot = decode_snapshot(stored[1])
+    jobs = [job for job in snapshot.farm.jobs if job.start_time and has_started(job)]
+    return _Running(snapshot.cluster, snapshot.collected_at or 0, jobs)
