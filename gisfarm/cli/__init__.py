@@ -67,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def build_parser(loaded: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
     """The parser, with the arguments of the commands in `loaded`."""
     parser = argparse.ArgumentParser(
-        prog="gisfarm", description="Publish a Slurm, PBS or LSF farm in an LDAP directory."
+        prog="gisfarm", description="Publish a batch farm in an LDAP directory."
     )
     parser.add_argument("--version", action="version", version=f"gisfarm {__version__}")
     parser.add_argument(*_CONFIG_FLAGS, metavar="FILE", help="the configuration file")

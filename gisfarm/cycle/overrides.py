@@ -121,6 +121,7 @@ def _overridden(queue: Queue, overrides: list[QueueSettings], now: int, zone: st
             fields["run_windows"] = tuple(Window.parse(text, zone) for text in override.run_windows)
         status = override.status or status
     if status:
+        fields["has_fixed_status"] = True
         fields["accepts"] = status in ("production", "queueing")
         fields["dispatches"] = status in ("production", "draining")
         fields["status_info"] = None if status == "production" else "the site's settings say so"

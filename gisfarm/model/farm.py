@@ -70,7 +70,7 @@ class Farm:
             object.__setattr__(self, "queues", tuple(map(self._minding_its_nodes, self.queues)))
 
     def _minding_its_nodes(self, queue: Queue) -> Queue:
-        nodes = self.nodes_of(queue)
+        nodes = [] if queue.has_fixed_status else self.nodes_of(queue)
         # A node without CPUs, such as a master host, runs nothing though it is up.
         runs_jobs = any(node.usable and node.cpus != 0 for node in nodes)
         if not queue.dispatches or runs_jobs or all(node.usable for node in nodes):

@@ -112,6 +112,8 @@ class Queue:
     min_memory_mb: int | None = None
     # For a routing queue, the local queues in which its jobs end up.
     routes_to: tuple[str, ...] = ()
+    # Whether the site's settings gave the status, so that the nodes have no say in it.
+    has_fixed_status: bool = False
 
     def refusing(self, reason: str) -> Queue:
         """This queue, accepting no ordinary job."""

@@ -5,7 +5,7 @@ import pytest
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.config.yaml_reader import read_section
 from gisfarm.cycle.overrides import apply_overrides
-from gisfarm.model import Job, Queue
+from gisfarm.model import Job, Node, Queue
 from tests.support.samples import NOON, sample_farm, sample_job
 
 
@@ -78,3 +78,9 @@ def test_what_is_listed_twice_is_published_once_and_reported():
 )
 def test_a_queue_that_the_settings_stop_says_why(setting, reason):
     assert overridden(f"{{short: {{{setting}}}}}").queues[0].status_info == reason
+
+
+def test_a_status_that_is_set_holds_without_a_usable_node():
+    fields = {"queues": (Queue("short", node_names=("n1",)),), "nodes": (Node("n1", False, 8, 0),)}
+    assert overridden("{}", **fields).queues[0].status == "queueing"
+    assert overridden("{short: {status: production}}", **fields).queues[0].status == "production"

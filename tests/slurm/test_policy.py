@@ -98,6 +98,8 @@ def test_a_limit_of_zero_locks_out():
     [
         ({}, qos(), 32),
         ({"MaxNodes": 2}, qos(), 16),
+        ({"MinNodes": 4}, qos(), 32),
+        ({"MinNodes": 5}, qos(), 0),
         ({"MaxNodes": 3, "MaxCPUsPerNode": 5}, qos(), 15),
         ({"QoS": "p"}, qos("p", MaxTRES="cpu=20,node=2"), 16),
         ({"QoS": "p"}, qos("p", MaxTRES="cpu=20", MaxTRESPU="cpu=12"), 12),

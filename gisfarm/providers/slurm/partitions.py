@@ -82,7 +82,15 @@ def build_queues(
             access=tuple(policy.access()),
         )
         queue = _with_limits(queue, partition, policy, cluster, sizes[partition["Nodes"]])
+        if (fewest := _fewest_nodes(partition, policy)) > 1:
+            own = filter(None, map(by_name.get, queue.node_names))
+            if sum(one.usable and one.reserved_cpus < (one.cpus or 1) for one in own) < fewest:
+                queue = replace(queue, max_job_cpus=0)
         yield _with_status(queue, partition, policy)
+
+
+def _fewest_nodes(partition: Partition, policy: Policy) -> int:
+    return max(parse_count(partition["MinNodes"]) or 0, policy.limits.get("MinTRES node", 0))
 
 
 def _with_limits(
@@ -90,9 +98,8 @@ def _with_limits(
 ) -> Queue:
     job, own = policy.job_limits(), policy.limits
     max_nodes = tightest(parse_count(partition["MaxNodes"]), job.nodes)
-    min_nodes = max(parse_count(partition["MinNodes"]) or 0, own.get("MinTRES node", 0))
     # A job has a CPU on each of its nodes.
-    min_cpus = max(min_nodes, own.get("MinTRES cpu", 0))
+    min_cpus = max(_fewest_nodes(partition, policy), own.get("MinTRES cpu", 0))
     cpus_per_node = tightest(parse_count(partition["MaxCPUsPerNode"]), job.cpus_per_node)
     memory_mb = _memory_on_one_node(partition, cluster, sizes, tightest(cpus_per_node, job.cpus))
     return replace(
