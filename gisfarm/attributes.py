@@ -264,6 +264,8 @@ JOB = Kind(
         _GPUS,
         Attribute(69, "farmPendingReason", "text", "pending_reason", "Why pending",
                   "Why the job has not started"),
+        Attribute(190, "farmPendingDetail", "text", "pending_detail", "Whole reason",
+                  "The whole reason, where farmPendingReason omits names", privacy="personal"),
         Attribute(70, "farmSubmitTime", "time", "submit_time", "Submitted",
                   "When the job was submitted"),
         Attribute(71, "farmStartTime", "time", "start_time", "Started", "When the job started"),

@@ -163,6 +163,7 @@ class PublishedJob(NamedTuple):
     grid_user: Optional[str]
     description: Optional[str]
     gpus: Optional[int]
+    pending_detail: Optional[str]
 
     @property
     def queue(self) -> str:

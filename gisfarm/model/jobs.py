@@ -56,6 +56,8 @@ class Job(NamedTuple):
     gpus: Optional[int] = None
     # The run sets this, for local jobs too: from `grid`, else from the group, account or user.
     vo: Optional[str] = None
+    # The whole reason, where `pending_reason` leaves something out. It may name nodes and people.
+    pending_detail: Optional[str] = None
 
 
 class FinishedJob(NamedTuple):

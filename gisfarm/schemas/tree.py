@@ -102,7 +102,9 @@ def _impersonal_farm(farm: Farm) -> Farm:
 
 
 def _impersonal(job: Job) -> Job:
-    return job._replace(user=None, group=None, account=None, name=None, grid=None)
+    return job._replace(
+        user=None, group=None, account=None, name=None, grid=None, pending_detail=None
+    )
 
 
 def _without_reason(node: Node) -> Node:

@@ -123,12 +123,13 @@ def parse_record(record: dict[str, str], calendar: Calendar) -> Job | FinishedJo
     user, group, account = _word(get("USER")), _word(get("USER_GROUP")), _word(get("PROJ_NAME"))
     submitted, started = get("SUBMIT_TIME"), get("START_TIME")
     state = values.STATES.get(status, "unknown")
-    start_time = wall_seconds = reason = None
+    start_time = wall_seconds = reason = detail = None
     hosts: tuple[str, ...] = ()
     slots = 0
     if status in values.PENDING:
         # Their start time, if any, is an estimate.
         state, reason = values.pending(status, get("PEND_REASON", ""), user, group, account)
+        detail = values.pending_detail(get("PEND_REASON", ""), reason)
     elif started:
         start_time = calendar.instant(started)
         wall_seconds = _seconds(get("RUN_TIME"), 1)
@@ -150,6 +151,7 @@ def parse_record(record: dict[str, str], calendar: Calendar) -> Job | FinishedJo
         hosts,
         None,
         _gpus(allocated) if (allocated := get("GPU_ALLOC")) else None,
+        pending_detail=detail,
     )
     return _finished(job, record, calendar) if status in values.FINISHED else job
 

@@ -127,6 +127,15 @@ def pending(
     return "held" if _HOLDS.search(reasons) else STATES[status], public or None
 
 
+@lru_cache(maxsize=4096)
+def pending_detail(reasons: str, public: str | None) -> str | None:
+    """The reasons with their names, if they have any. The counts of hosts stay out."""
+    lines = re.split(r"[;\n]", reasons[:_MAX_REASON_CHARACTERS])
+    whole = (" ".join(re.sub(r":\s*[0-9]+ hosts?\s*$", "", line).split()) for line in lines)
+    detail = "; ".join(dict.fromkeys(filter(None, whole)))
+    return detail if detail and detail != public else None
+
+
 def _public(reason: str, private: set[str | None]) -> str:
     # Host counts go too. They change all the time, and each change would rewrite an entry.
     plain = re.split(r":|[<\[\"]|\((?!\w+\))", reason)[0]

@@ -134,7 +134,7 @@ def _job(job_id: str, attributes: Attributes) -> Job:
     project = get("project", "")
     account = intern(get("Account_Name") or ("" if project == NO_PROJECT else project)) or None
     cpus = _cpus(get("Resource_List.ncpus"), get("Resource_List.nodes"), get("Resource_List.procs"))
-    start_time = wall_seconds = reason = None
+    start_time = wall_seconds = reason = detail = None
     hosts: tuple[str, ...] = ()
     if letter in _STARTED:
         start_time = parse_instant(get("stime") or get("start_time"))
@@ -145,6 +145,8 @@ def _job(job_id: str, attributes: Attributes) -> Job:
         state, reason = "held", hold_reason(attributes)
     elif "comment" in attributes:
         reason = scheduler_reason(attributes["comment"], user, group, account, project)
+        if reason and reason != attributes["comment"].strip():
+            detail = intern(attributes["comment"])
     return Job(
         job_id,
         state,
@@ -162,6 +164,7 @@ def _job(job_id: str, attributes: Attributes) -> Job:
         hosts,
         None,
         _gpus(get("Resource_List.ngpus"), get("Resource_List.nodes")),
+        pending_detail=detail,
     )
 
 

@@ -40,6 +40,7 @@ _ELSEWHERE = "REVOKED"
 _COLUMNS = (
     *("local_id", "state", "queues", "user", "group", "account", "name", "cpus", "submit_time"),
     *("start_time", "wall_seconds", "time_limit_seconds", "pending_reason", "hosts", "gpus"),
+    "pending_detail",
 )
 _REASON_CODE = re.compile(r"[A-Z][A-Za-z]{2,60}")
 # A longer reason can name users, groups, accounts and reservations: only these words are kept.
@@ -71,6 +72,7 @@ class _Kind(NamedTuple):
     cpus: Optional[int]
     time_limit_seconds: Optional[int]
     pending_reason: Optional[str]
+    pending_detail: Optional[str]
 
 
 class JobList:
@@ -162,7 +164,9 @@ class JobList:
                 job_id, submitted, started, used, hosts, ended, _, resources, kind = head.split(
                     "|", own_fields
                 )
-                state, has_started, queues, user, group, account, cpus, limit, reason = kinds[kind]
+                state, has_started, queues, user, group, account, cpus, limit, why, more = kinds[
+                    kind
+                ]
             except ValueError:
                 raise commands.unreadable(command, record) from None
             if state is None:
@@ -174,7 +178,7 @@ class JobList:
                 instants[submitted],
                 instants[started] if has_started else None,
                 durations[used] if has_started else None,
-                limit, reason, host_lists[hosts], gpus[resources],
+                limit, why, host_lists[hosts], gpus[resources], more,
             )  # fmt: skip
             if queues and job_id.replace("_", "", 1).isdecimal():
                 add(values)
@@ -216,6 +220,7 @@ class _KindParser:
             parse_count(cpus),
             self._durations[limit],
             reason,
+            why if reason and why.replace("_", " ") != reason.replace("_", " ") else None,
         )
 
 
