@@ -18,6 +18,7 @@ from gisfarm.config.loading import load_settings
 from gisfarm.directory.reader import JobFilter, PublishedJob, PublishedJobManager, Reader
 from gisfarm.errors import EXIT_OK
 from gisfarm.formats import duration, has_unicode, natural_order
+from gisfarm.job_ids import TypedId
 from gisfarm.model import JOB_STATES
 from gisfarm.tables import print_table, write_json
 
@@ -43,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     # Subjects and ids may hold commas themselves.
     for flag, help in (
         ("--user", "only the jobs of this account or certificate subject; may be repeated"),
-        ("--id", "only the job with this local or grid id; may be repeated"),
+        ("--id", "only this local or grid id, or array such as 23 or 23_[1-5]; may be repeated"),
     ):
         parser.add_argument(flag, action="append", default=[], help=help)
     parser.add_argument("--name", metavar="TEXT", help="only jobs whose name holds this text")
@@ -60,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     where = JobFilter(args.site, args.queue, args.state, args.user, args.id, args.name, args.gpus)
     with progress() as report:
         report("Reading jobs", 0, None)
-        jobs = reader.jobs(where)
+        jobs = _jobs(reader, where)
         jobmanagers = reader.jobmanagers(args.site)
     _listing.warn_of_failures(reader)
     jobs.sort(key=lambda job: (job.site, job.jobmanager_id, natural_order(job.local_id)))
@@ -87,6 +88,16 @@ def run(args: argparse.Namespace) -> int:
     elif not jobs and not reader.jobs(JobFilter(args.site), limit=1):
         _warn_if_only_counted(jobmanagers, set())
     return EXIT_OK
+
+
+def _jobs(reader: Reader, where: JobFilter) -> list[PublishedJob]:
+    """With those that an id names in a shorter form."""
+    jobs, typed = reader.jobs(where), list(map(TypedId, where.ids))
+    if prefixes := [prefix for one in typed for prefix in one.prefixes]:
+        alike = reader.jobs(where._replace(ids=(), id_prefixes=prefixes))
+        jobs += [job for job in alike if any(one.names(job.local_id) for one in typed)]
+        return list({job[:3]: job for job in jobs}.values())
+    return jobs
 
 
 def _warn_if_only_counted(jobmanagers: Sequence[PublishedJobManager], listed: set[str]) -> None:
@@ -152,7 +163,9 @@ def _columns(jobs: Sequence[PublishedJob]) -> dict[str, list[object]]:
             for job in jobs
         ],
         "NAME": [_short(job.name) for job in jobs],
-        "WHERE/WHY": [job.pending_reason or _nodes(job.hosts) or None for job in jobs],
+        "WHERE/WHY": [
+            job.pending_detail or job.pending_reason or _nodes(job.hosts) or None for job in jobs
+        ],
     }
     if jobs[0].site == jobs[-1].site:
         del columns["SITE"]

@@ -10,6 +10,8 @@ YAML would make of it, so `12:00:00` stays a duration and `1.10` a version. A se
 import dataclasses
 import math
 import re
+import time
+from datetime import date, datetime, timedelta
 from typing import Annotated, Any, Callable, NamedTuple
 
 from gisfarm.model.windows import time_zone
@@ -75,6 +77,20 @@ def parse_timeout(text: str) -> int:
     if not 0 < (seconds := parse_duration(text)) <= _SECONDS["d"]:
         raise ValueError("must be a second or more, and at most a day")
     return seconds
+
+
+def parse_instant(text: str) -> int:
+    """A local time or an age, as seconds since the epoch."""
+    if (days := {"today": 0, "yesterday": 1}.get(text.lower())) is not None:
+        text = (date.today() - timedelta(days)).isoformat()
+    try:
+        if text[-1:].isalpha() and not text.endswith("Z"):
+            return max(0, int(time.time()) - parse_duration(text))
+        if not text.isdigit():
+            return int(datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp())
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError("expected a time such as 2026-03-01 or 2026-03-01T08:00, or an age such as 7d")
 
 
 def parse_megabytes(text: str) -> int:

@@ -77,6 +77,8 @@ class JobFilter(NamedTuple):
     # Local or grid job ids.
     ids: Sequence[str] = ()
     name_contains: Optional[str] = None
+    # What local ids start with.
+    id_prefixes: Sequence[str] = ()
     with_gpus: bool = False
 
 
@@ -224,6 +226,9 @@ def _job_filter(where: JobFilter) -> str:
             tests.append(f"(|{''.join(options)})")
     if where.with_gpus:
         tests.append("(farmGPUs>=1)")
+    if where.id_prefixes:
+        options = (f"(farmLocalJobID={escape_filter_value(one)}*)" for one in where.id_prefixes)
+        tests.append(f"(|{''.join(options)})")
     if where.name_contains:
         tests.append(f"(farmJobName=*{escape_filter_value(where.name_contains)}*)")
     return f"(&{''.join(tests)})"

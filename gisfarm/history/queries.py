@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Optional
 
 from gisfarm.history.database import RECORD_COLUMNS, from_columns, load_json
 from gisfarm.history.record import JobRecord
 from gisfarm.history.store import DEMO, History
+from gisfarm.job_ids import TypedId
 from gisfarm.model import Node
 
 Order = Literal["stored", "submitted", "ended"]
@@ -15,6 +17,13 @@ _ORDERS: dict[Order, str] = {
     "stored": "id",
     "submitted": "submit_time, cluster, length(local_id), local_id, latest_time",
     "ended": "latest_time, cluster, length(local_id), local_id, submit_time",
+}
+# In place of an outcome: known to have ended in any other way than `completed`.
+UNSUCCESSFUL = "unsuccessful"
+_CONDITIONS = {
+    "since": "latest_time >= ?",
+    "until": "latest_time < ?",
+    "local_ids": "local_id IN (SELECT value FROM json_each(?))",
 }
 
 
@@ -28,16 +37,22 @@ class Selection(NamedTuple):
     local_id: Optional[str] = None
     since: Optional[int] = None
     until: Optional[int] = None
+    local_ids: Optional[Sequence[str]] = None
 
     def where(self) -> tuple[str, list[Any]]:
         """An SQL condition and its parameters."""
-        ranges = {"since": "latest_time >= ?", "until": "latest_time < ?"}
         given = {field: value for field, value in self._asdict().items() if value is not None}
-        terms = [ranges.get(field, f"{field} = ?") for field in given]
+        terms = []
+        if self.local_ids is not None:
+            given["local_ids"] = json.dumps(self.local_ids)
+        if self.outcome == UNSUCCESSFUL:
+            del given["outcome"]
+            terms.append("outcome NOT IN ('completed', 'unknown')")
+        terms += [_CONDITIONS.get(field, f"{field} = ?") for field in given]
         return " AND ".join(terms) or "1", list(given.values())
 
     def best_index(self) -> str:
-        if self.local_id is not None:
+        if self.local_id is not None or self.local_ids is not None:
             return "jobs_by_id"
         if self.user is not None:
             return "jobs_by_user"
@@ -78,6 +93,13 @@ def recent_jobs(
         " ORDER BY latest_time DESC LIMIT ? OFFSET ?"
     )
     return list(map(from_columns, history.connection.execute(query, [*values, limit, offset])))
+
+
+def ids_named(history: History, typed: TypedId) -> list[str]:
+    query = "SELECT DISTINCT local_id FROM jobs WHERE local_id BETWEEN ? AND ?"
+    ranges = [(typed.text, typed.text), *((one, f"{one}\U0010ffff") for one in typed.prefixes)]
+    found = {one for bounds in ranges for (one,) in history.connection.execute(query, bounds)}
+    return list(filter(typed.names, found))
 
 
 def count_jobs(history: History, selection: Selection = EVERYTHING) -> int:

@@ -83,6 +83,7 @@ STANDARD = {
 
 _NUMBER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?")
 _LABEL = re.compile(r"(?:[Vv]ersion|VERSION|Id|ID|[_ -]id)$")
+_CODE = re.compile(r"(?i:codes?|status|signal|errno|(?<![a-z])rc)$")
 # Beyond this a number measures nothing, and sums of such numbers overflow.
 _LARGEST = 1e100
 
@@ -106,6 +107,11 @@ def describe(name: str) -> Key:
     """The standard key that `name` spells in either dialect, or else a key of the user's own."""
     unit = None if _LABEL.search(name) else ""
     return _BY_SPELLING.get(folded(name)) or Key(name, unit=unit, personal=True, plotted=True)
+
+
+def is_code(name: str) -> bool:
+    """Whether a key's numbers name something, as exit codes do, and so are no amounts."""
+    return bool(_CODE.search(name))
 
 
 def typed(key: Key, value: Value) -> Value | None:

@@ -6,8 +6,9 @@ Reports are unauthenticated, so they stay in their own store and are joined only
 from __future__ import annotations
 
 import contextlib
+import math
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Optional
 
 from gisfarm.config.settings import Settings
@@ -16,8 +17,15 @@ from gisfarm.monitor.keys import STATISTICS
 
 # In the order of `Measurements`. The traffic that is reported is the node's, and so no part of it.
 _MEASURED = ("Memory", "Load", "CPUUser")
-# Times are whole seconds, and the receiver's clock is not quite the batch system's.
+# Times are whole seconds, and a datagram takes a moment.
 _SLACK_SECONDS = 2
+# How far the receiver's clock may be from the batch system's.
+_MAX_SKEW_SECONDS = 60
+# More commands or runs of one id than this tell nothing new about the clocks.
+_MOST_COMPARED = 50
+
+# From when until when. A run that goes on has no end.
+Span = tuple[int, Optional[int]]
 
 
 class Statistic(NamedTuple):
@@ -53,20 +61,31 @@ class MeasuredJobs:
         self._local_ids = {local_id for (local_id,) in rows}
 
     def of(
-        self, cluster: str, local_id: str, start_time: int | None, end_time: int | None
+        self,
+        cluster: str,
+        local_id: str,
+        start_time: int | None,
+        end_time: int | None,
+        namesakes: Iterable[Span] = (),
     ) -> Measurements | None:
-        """The figures of the commands that were monitored within this run of a batch job."""
+        """The figures of the commands that were monitored within this run of a batch job.
+
+        `namesakes` are the runs that have had its id. They are read only if it has reports.
+        """
         if local_id not in self._local_ids or start_time is None or end_time is None:
             return None
         with store_errors(store_path(self._settings)):
             rows = self._database.execute(
-                "SELECT id, cluster, host, ran_at FROM jobs WHERE local_id = ?", (local_id,)
+                "SELECT id, cluster, host, coalesce(ran_at, 0), last_seen FROM jobs"
+                " WHERE local_id = ?",
+                (local_id,),
             ).fetchall()
+            rows = [row for row in rows if is_same_cluster(self._settings, cluster, row[1])]
+            skew = clock_skew([row[3:] for row in rows], [(start_time, end_time), *namesakes])
             runs = [
                 run
-                for job, reported, host, ran_at in rows
-                if is_same_cluster(self._settings, cluster, reported)
-                and distance(ran_at or 0, start_time, start_time, end_time) is not None
+                for job, _, host, ran_at, _ in rows
+                if distance(ran_at - skew, start_time, start_time, end_time) is not None
                 and (run := self._run(job, host or ""))
             ]
         found = Measurements(*(_combined(runs, name) for name in _MEASURED))
@@ -100,15 +119,42 @@ def open_measurements(settings: Settings) -> Iterator[MeasuredJobs]:
         yield measured
 
 
+def clock_skew(commands: Sequence[tuple[int, int]], runs: Sequence[Span]) -> int:
+    """How far the receiver's clock is ahead: the least that puts most commands within a run.
+
+    Both are of one id. A command is given by its middle and its end, on the receiver's clock.
+    """
+    spans = [(2 * middle - end, end) for middle, end in commands[-_MOST_COMPARED:]]
+    bounds = [(start, _latest_end(end)) for start, end in runs[:_MOST_COMPARED]]
+
+    def fitting(skew: int) -> list[float]:
+        """For each command that lies within a run, how long after its start it began."""
+        return [
+            began - skew - start
+            for began, ended in spans
+            for start, end in bounds
+            if began - skew >= start - _SLACK_SECONDS and ended - skew <= end + _SLACK_SECONDS
+        ]
+
+    # A command that began with its run shows that the clocks agree.
+    if any(delay <= _SLACK_SECONDS for delay in fitting(0)):
+        return 0
+    gaps = (mine - its for span in spans for run in bounds for mine, its in zip(span, run))
+    skews = {int(gap) for gap in gaps if abs(gap) <= _MAX_SKEW_SECONDS + _SLACK_SECONDS}
+    return max(sorted({0, *skews}, key=abs), key=lambda skew: len(fitting(skew)))
+
+
+def _latest_end(end: int | None) -> float:
+    """An end may have been listed to the minute."""
+    return math.inf if end is None else end if end % 60 else end + 59
+
+
 def distance(moment: int, submit: int | None, start: int | None, end: int | None) -> int | None:
-    """How far a report's `ran_at` is from a run's time. None if it cannot be of that run."""
-    if end is not None and not end % 60:
-        # It may have been listed to the minute.
-        end += 59
-    late = 0 if end is None else moment - end
+    """How far a moment on the batch system's clock is from a run. None if it cannot be of it."""
+    late = int(max(0, moment - _latest_end(end)))
     if late > _SLACK_SECONDS or moment < (submit or start or 0) - _SLACK_SECONDS:
         return None
-    return max(0, late, (start or submit or 0) - moment)
+    return max(late, (start or submit or 0) - moment)
 
 
 def is_same_cluster(settings: Settings, recorded: str, reported: str | None) -> bool:
@@ -118,7 +164,11 @@ def is_same_cluster(settings: Settings, recorded: str, reported: str | None) -> 
     # A job cannot know that the site has renamed its only cluster.
     if [one.cluster for one in settings.jobmanagers] == [recorded]:
         return True
-    # A cluster may be named after its server, with or without the domain.
+    return is_same_name(recorded, reported)
+
+
+def is_same_name(recorded: str, reported: str) -> bool:
+    """A cluster may be named after its server, with or without the domain."""
     shorter, longer = sorted((f"{recorded.casefold()}.", f"{reported.casefold()}."), key=len)
     return longer.startswith(shorter)
 

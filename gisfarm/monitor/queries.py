@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Optional
 
 from gisfarm.config.settings import Settings
+from gisfarm.job_ids import TypedId
 from gisfarm.monitor.database import reading, store_errors, store_path
-from gisfarm.monitor.distributions import Distribution, distribution_of
-from gisfarm.monitor.keys import Value, describe
+from gisfarm.monitor.distributions import MOST_CLASSES, Distribution, distribution_of
+from gisfarm.monitor.keys import Value, describe, is_code
 from gisfarm.monitor.measurements import is_same_cluster
 from gisfarm.monitor.statuses import STATES, TERMINATING, State
 
@@ -112,14 +113,7 @@ class Reports:
         limit: int = 50,
     ) -> JobPage:
         """Newest first. `search` is a part of the local id, the host or, if allowed, the ids."""
-        searched = ["local_id", "host", *(["task", "job"] if search_ids else [])]
-        conditions = {
-            f"{_STATE} = :state": state,
-            "task = :task": task,
-            " OR ".join(f"instr(lower({name}), lower(:search))" for name in searched): search,
-        }
-        wanted = (f"({sql})" for sql, value in conditions.items() if value)
-        where = " AND ".join([_LISTED, *wanted])
+        where = self._where(state, task, search, search_ids)
         given = {"state": state, "task": task, "search": search}
         ((total,),) = self._rows(f"SELECT count(*) FROM jobs WHERE {where}", **given)
         rows = self._rows(
@@ -130,9 +124,23 @@ class Reports:
         )
         return JobPage([ReportedJob(*row) for row in rows], total)
 
-    def state_counts(self) -> dict[State, int]:
-        counted = self._rows(f"SELECT {_STATE}, count(*) FROM jobs WHERE {_LISTED} GROUP BY 1")
-        return {**dict.fromkeys(STATES, 0), **dict(counted)}
+    def state_counts(
+        self, *, task: str | None = None, search: str = "", search_ids: bool = True
+    ) -> dict[State, int]:
+        """Of the jobs that `jobs` finds."""
+        where = self._where(None, task, search, search_ids)
+        sql = f"SELECT {_STATE}, count(*) FROM jobs WHERE {where} GROUP BY 1"
+        return {**dict.fromkeys(STATES, 0), **dict(self._rows(sql, task=task, search=search))}
+
+    def _where(self, state: str | None, task: str | None, search: str, search_ids: bool) -> str:
+        searched = ["local_id", "host", *(["task", "job"] if search_ids else [])]
+        tests = [f"instr(lower({name}), lower(:search))" for name in searched]
+        # A bare number is a part of all the ids that it names.
+        if not search.isdecimal() and (typed := TypedId(search)).prefixes:
+            self._database.create_function("is_named", 1, typed.names)
+            tests.append("local_id IS NOT NULL AND is_named(local_id)")
+        conditions = {f"{_STATE} = :state": state, "task = :task": task, " OR ".join(tests): search}
+        return " AND ".join([_LISTED, *(f"({sql})" for sql, value in conditions.items() if value)])
 
     def of_batch_job(self, cluster: str | None, local_id: str) -> list[ReportedJob]:
         """Oldest first, of every run that has had this id: `distance` tells them apart."""
@@ -173,7 +181,12 @@ class Reports:
         return sorted(self._keys().values(), key=lambda key: key.name.casefold())
 
     def distribution(
-        self, key: str, by: str | None = None, *, bins: int = 20, groups: int = 8
+        self,
+        key: str,
+        by: str | None = None,
+        *,
+        bins: int | None = None,
+        groups: int = MOST_CLASSES,
     ) -> Distribution:
         """How the latest values of `key` are spread over the jobs, for each value of `by`."""
         ids = {info.name: number for number, info in self._keys().items()}
@@ -186,7 +199,10 @@ class Reports:
             key=ids.get(describe(key).name),
             by=ids.get(describe(by).name) if by else None,
         )
-        return distribution_of(pairs, is_grouped=bool(by), bins=bins, groups=groups)
+        codes = is_code(key), is_code(by or "")
+        return distribution_of(
+            pairs, is_grouped=bool(by), bins=bins, groups=groups, are_codes=codes
+        )
 
     def _keys(self) -> dict[int, KeyInfo]:
         return {

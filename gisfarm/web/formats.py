@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from datetime import datetime
 from typing import Any
@@ -10,13 +11,18 @@ from gisfarm.attributes import Attribute
 from gisfarm.formats import UNKNOWN, value_of
 
 
-def number(value: float | str | None) -> str:
-    """Whole numbers in full, and others to about three digits."""
+def number(value: float | str | None, spread: float = 0) -> str:
+    """Whole numbers in full, and others to about three digits, or to a hundredth of `spread`.
+
+    That is how far apart the numbers lie that this one is shown among.
+    """
     if value is None or isinstance(value, str):
         return UNKNOWN if value is None else value
-    if abs(value) >= 1e15:
-        return f"{value:.3g}"
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    digits = 3
+    if value and spread:
+        needed = math.floor(math.log10(abs(value))) - math.floor(math.log10(spread)) + 3
+        digits = min(max(digits, needed), 15)
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:,.{digits}g}"
 
 
 def value(found: Any, attribute: Attribute) -> str:
@@ -26,11 +32,11 @@ def value(found: Any, attribute: Attribute) -> str:
     return number(found) if is_count else value_of(attribute, found)
 
 
-def quantity(value: float | str | None, unit: str) -> str:
+def quantity(value: float | str | None, unit: str, spread: float = 0) -> str:
     """A number with no unit may be a code or an id, so it stays as it was reported."""
     if value is None or isinstance(value, str) or not unit:
         return UNKNOWN if value is None else str(value)
-    return f"{number(value)} {unit}"
+    return f"{number(value, spread)} {unit}"
 
 
 def clock(moment: datetime | None, form: str = "%Y-%m-%d %H:%M:%S") -> str:

@@ -25,6 +25,8 @@ _TIME_STEPS = (
 )
 _WAIT_UNITS = (("days", _DAY), ("hours", _HOUR), ("minutes", _MINUTE), ("seconds", 1))
 _BAR_GAP = 0.14
+# As many as plots.css has.
+_COLOURS = 12
 
 
 class Tick(NamedTuple):
@@ -105,6 +107,17 @@ def histogram(edges: Sequence[float], layers: Sequence[Sequence[int]]) -> Plot:
     return _stacks(ticks, [layer[:ranges] for layer in layers])
 
 
+def coloured(groups: Sequence[Document]) -> tuple[list[int], list[str], list[list[int]]]:
+    """Each group's layer, and the layers' names and counts. If need be, the smallest share one."""
+    largest = sorted(range(len(groups)), key=lambda at: -groups[at]["jobs"])
+    own = sorted(largest[: _COLOURS - (len(groups) > _COLOURS)])
+    names, layers = [groups[at]["label"] for at in own], [groups[at]["counts"] for at in own]
+    if rest := largest[len(own) :]:
+        names.append(f"{len(rest)} more")
+        layers.append(list(map(sum, zip(*(groups[at]["counts"] for at in rest)))))
+    return [own.index(at) if at in own else len(own) for at in range(len(groups))], names, layers
+
+
 def highest_stack(layers: Sequence[Sequence[int]]) -> int:
     return max(map(sum, zip(*layers)))
 
@@ -126,7 +139,7 @@ def _stacks(x_ticks: list[Tick], layers: Sequence[Sequence[float]]) -> Plot:
 def _scale(values: Sequence[float]) -> _Scale:
     """Takes in 0 and the values, in steps of 1, 2 or 5 times a power of ten."""
     low, high = min(0, *values), max(0, *values)
-    if high - low < 1e-12:
+    if high - low < 1e-300:
         return _Scale(0, 1, 1)
     least = (high - low) / _MOST_Y_STEPS
     if all(isinstance(value, int) for value in values):

@@ -28,6 +28,7 @@ def waited(entry: Document) -> float | None:
 def timeline(batch: Document, reports: Sequence[Document]) -> list[Event]:
     """`batch` is the job's entry or its record, or is empty."""
     eligible = batch.get("eligible_time")
+    waits = batch.get("state") in ("idle", "held")
     outcome = str(batch.get("outcome")).replace("_", " ")
     before = {
         "Submitted": batch.get("submit_time"),
@@ -35,7 +36,8 @@ def timeline(batch: Document, reports: Sequence[Document]) -> list[Event]:
         "Started": batch.get("start_time"),
     }
     events = [Event(moment, text, False) for text, moment in before.items() if moment]
-    for report in reports:
+    # Of a job that waits, these are about another run.
+    for report in (one for one in reports if not (one["outdated"] and waits)):
         events += [
             Event(one["time"], one["status"] or "A hidden status", True)
             for one in report["statuses"]

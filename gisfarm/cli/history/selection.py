@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import time
-from datetime import date, datetime, timedelta
 
 from gisfarm.cli._arguments import checked
-from gisfarm.config.values import parse_duration, parse_name
+from gisfarm.config.values import parse_instant, parse_name
 from gisfarm.errors import UsageError
 from gisfarm.history import queries
 from gisfarm.history.record import OUTCOMES
@@ -17,15 +15,16 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("which jobs").add_argument
     for name in ("cluster", "queue", "user"):
         add(f"--{name}", type=checked(parse_name), help=f"only those of this {name}")
-    text = f"only those that ended in this way: {', '.join(OUTCOMES)}"
-    add("--state", type=str.lower, choices=OUTCOMES, metavar="STATE", help=text)
+    states = (*OUTCOMES, queries.UNSUCCESSFUL)
+    text = f"only those that ended in this way: {', '.join(states)}"
+    add("--state", type=str.lower, choices=states, metavar="STATE", help=text)
     add(
         "--since",
-        type=checked(_instant),
+        type=checked(parse_instant),
         metavar="TIME",
         help="only those that ended at or after 2026-03-01, 2026-03-01T08:00 or 7d (ago)",
     )
-    add("--until", type=checked(_instant), metavar="TIME", help="only those that ended before")
+    add("--until", type=checked(parse_instant), metavar="TIME", help="only those that ended before")
 
 
 def selection_of(args: argparse.Namespace) -> queries.Selection:
@@ -40,7 +39,7 @@ def add_period(parser: argparse.ArgumentParser, what: str) -> None:
         ("--until", "before"),
     ):
         parser.add_argument(
-            flag, type=checked(_instant), metavar="TIME", help=f"only {what} {text}"
+            flag, type=checked(parse_instant), metavar="TIME", help=f"only {what} {text}"
         )
 
 
@@ -48,16 +47,3 @@ def period_of(args: argparse.Namespace) -> tuple[int | None, int | None]:
     if args.since is not None and args.until is not None and args.since >= args.until:
         raise UsageError("--since must be earlier than --until")
     return args.since, args.until
-
-
-def _instant(text: str) -> int:
-    if (days := {"today": 0, "yesterday": 1}.get(text.lower())) is not None:
-        text = (date.today() - timedelta(days)).isoformat()
-    try:
-        if text[-1:].isalpha() and not text.endswith("Z"):
-            return max(0, int(time.time()) - parse_duration(text))
-        if not text.isdigit():
-            return int(datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp())
-    except (ValueError, OverflowError):
-        pass
-    raise ValueError("expected a time such as 2026-03-01 or 2026-03-01T08:00, or an age such as 7d")

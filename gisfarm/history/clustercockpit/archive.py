@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from gisfarm.history.formats.values import MAX_NAMES, check_list_size
 from gisfarm.history.record import JobRecord
 from gisfarm.history.store import History
 from gisfarm.model import Node
-from gisfarm.monitor.measurements import MeasuredJobs
+from gisfarm.monitor.measurements import MeasuredJobs, Span
 from gisfarm.textfiles import read_text, writing
 
 # That of ClusterCockpit 1.5.
@@ -67,7 +67,8 @@ def write_archive(
             path = _cluster_file(root, job.cluster)
             known = KnownCluster(queries.known_nodes(history, job.cluster))
             clusters[job.cluster] = SiteCluster(path, known) if path.exists() else known
-        figures = measured.of(job.cluster, job.local_id, job.start_time, job.end_time)
+        namesakes = _other_runs(history, job)
+        figures = measured.of(job.cluster, job.local_id, job.start_time, job.end_time, namesakes)
         subcluster = clusters[job.cluster].place(job)
         if _write_job(root, to_document(job, subcluster, figures, placeholders=placeholders)):
             tally.written += 1
@@ -92,6 +93,12 @@ def _claim(root: Path) -> None:
             f"{version_file}: this archive has version {version!r}, not {ARCHIVE_VERSION}",
             remedy="export to a new folder",
         )
+
+
+def _other_runs(history: History, job: JobRecord) -> Iterator[Span]:
+    for one in queries.recent_jobs(history, queries.Selection(job.cluster, local_id=job.local_id)):
+        if one.start_time is not None and one.start_time != job.start_time:
+            yield one.start_time, one.end_time
 
 
 def _cluster_file(root: Path, cluster: str) -> Path:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from gisfarm.config.values import parse_instant
 from gisfarm.directory.reader import PublishedJob
-from gisfarm.history.queries import Selection, count_jobs, recent_jobs
+from gisfarm.history.queries import UNSUCCESSFUL, Selection, count_jobs, ids_named, recent_jobs
 from gisfarm.history.record import OUTCOMES
 from gisfarm.history.store import open_history
+from gisfarm.job_ids import TypedId
 from gisfarm.model import JOB_STATES
 from gisfarm.web.documents.rows import Document, instant, job_row, jobmanager_row, record_row
-from gisfarm.web.query import ForbiddenError, Query, personal_data_is_off
+from gisfarm.web.query import ForbiddenError, Query, RequestError, personal_data_is_off
 from gisfarm.web.sources import Sources
 
 
@@ -57,12 +59,17 @@ def finished_jobs(sources: Sources, query: Query) -> Document:
     offset, limit = query.paging()
     selection = Selection(
         query.text("cluster"),
-        query.text("queue"),
+        (query.text("queue") or "").strip() or None,
         _user(sources, query),
-        query.choice("outcome", OUTCOMES),
-        (query.text("id") or "").strip() or None,
+        query.choice("outcome", (*OUTCOMES, UNSUCCESSFUL)),
+        since=_instant(query, "since"),
+        until=_instant(query, "until"),
     )
+    if selection.since and selection.until and selection.until <= selection.since:
+        raise RequestError("until: it is the first moment left out, so it must be after since")
     with open_history(sources.settings) as history:
+        if (typed := TypedId(query.text("id") or "")).text:
+            selection = selection._replace(local_ids=ids_named(history, typed))
         total = count_jobs(history, selection)
         records = recent_jobs(history, selection, limit, offset) if offset < total else []
     return {
@@ -73,6 +80,14 @@ def finished_jobs(sources: Sources, query: Query) -> Document:
     }
 
 
+def _instant(query: Query, name: str) -> int | None:
+    text = (query.text(name) or "").strip()
+    try:
+        return parse_instant(text) if text else None
+    except ValueError as error:
+        raise RequestError(f"{name}: {error}") from None
+
+
 def _user(sources: Sources, query: Query) -> str | None:
     user = query.text("user")
     if user and not sources.shows_personal_data:
@@ -81,12 +96,19 @@ def _user(sources: Sources, query: Query) -> str | None:
 
 
 def _search(jobs: Sequence[PublishedJob], text: str) -> list[PublishedJob]:
-    """The jobs that hold the text in any letter case. One with that very id comes first."""
-    wanted = text.casefold()
-    found = [job for job in jobs if wanted in _searched_text(job).casefold()]
-    return sorted(found, key=lambda job: job.local_id != text)
+    """The jobs that the text is an id of, and then those that hold it in any letter case."""
+    wanted, names = text.casefold(), TypedId(text).names
+    found = [job for job in jobs if wanted in _searched_text(job).casefold() or names(job.local_id)]
+    return sorted(found, key=lambda job: (job.local_id != text, not names(job.local_id)))
 
 
 def _searched_text(job: PublishedJob) -> str:
-    texts = (job.pending_reason, job.user, job.name, job.grid_user, job.grid_job_id)
+    texts = (
+        job.pending_reason,
+        job.pending_detail,
+        job.user,
+        job.name,
+        job.grid_user,
+        job.grid_job_id,
+    )
     return "\n".join((job.local_id, *job.queues, *job.hosts, *filter(None, texts)))

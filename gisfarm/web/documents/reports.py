@@ -9,9 +9,7 @@ from gisfarm.web.documents.rows import Document, fields, report_row
 from gisfarm.web.query import NotFoundError, Query, personal_data_is_off
 from gisfarm.web.sources import Sources
 
-_BINS, _MOST_BINS = 20, 100
-# With the groups for the rest and for the silent, this is as many as colours can tell apart.
-_GROUPS = 6
+_MOST_BINS = 100
 
 
 def reported_jobs(sources: Sources, query: Query) -> Document:
@@ -27,7 +25,7 @@ def reported_jobs(sources: Sources, query: Query) -> Document:
             offset=offset,
             limit=limit,
         )
-        states = reports.state_counts()
+        states = reports.state_counts(task=task, search=query.search(), search_ids=personal)
     receiver = sources.receiver
     return {
         "receiver": receiver
@@ -46,13 +44,13 @@ def reported_jobs(sources: Sources, query: Query) -> Document:
 
 
 def explorer(sources: Sources, query: Query) -> Document:
-    bins = query.number("bins", 1, _MOST_BINS) or _BINS
+    bins = query.number("bins", 1, _MOST_BINS)
     with open_reports(sources.settings) as reports:
         reported = reports.keys()
         keys = {key.name: key for key in reported if key.jobs and _is_shown(sources, key.name)}
         key, by = (_named_key(sources, keys, query.text(name)) for name in ("key", "by"))
         key = key or keys.get("MemoryMax") or next(iter(keys.values()), None)
-        found = key and reports.distribution(key.name, by and by.name, bins=bins, groups=_GROUPS)
+        found = key and reports.distribution(key.name, by and by.name, bins=bins)
     return {
         "keys": [fields(one, ("name", "unit", "numeric", "jobs")) for one in keys.values()],
         "key": key and key.name,

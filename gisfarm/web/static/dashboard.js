@@ -95,5 +95,7 @@ if (storedTheme()) root.dataset.theme = storedTheme();
 
 document.addEventListener("DOMContentLoaded", () => {
   offerThemes(document.getElementById("theme"));
+  const address = document.querySelector("[data-address]")?.dataset.address;
+  if (address) history.replaceState(null, "", address + location.hash);
   if (root.dataset.refresh) keepRenewing(+root.dataset.refresh, document.getElementById("pause"));
 });
