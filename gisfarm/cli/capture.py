@@ -103,7 +103,9 @@ def record_anonymously(
             return anonymous
 
         words = (jobmanager.provider, *provider.error_words)
-        rewriting = RewritingRunner(ReplayRunner(real_folder), rewrite, words)
+        rewriting = RewritingRunner(
+            ReplayRunner(real_folder), rewrite, words, aliases.with_real_hosts
+        )
         anonymous = _record(jobmanager, rewriting, draft)
         if _counts(anonymous) != _counts(real):
             raise GisfarmError("anonymizing would change what the recording shows", remedy=_BY_HAND)

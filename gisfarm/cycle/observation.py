@@ -94,7 +94,8 @@ class Observation:
             self.complaints.append(GisfarmError(message, remedy=error.remedy))
             return
         if self._previous:
-            self.collected = self.collected.with_rules_of(self._previous.snapshot.farm)
+            earlier = self._previous.snapshot.farm
+            self.collected = self.collected.with_rules_of(earlier).with_silent_servers_of(earlier)
         self.serial = os.urandom(8).hex()
         valid_until = self._now + self._settings.validity
         self.snapshot = replace(self.snapshot, collected_at=self._now, valid_until=valid_until)

@@ -9,6 +9,7 @@ from gisfarm.model.jobs import JOB_STATES, FinishedJob, GridIdentity, Job, JobSt
 from gisfarm.model.nodes import NODE_STATES, GPUModel, Node, NodeState
 from gisfarm.model.queues import AccessList, Queue, QueueStatus
 from gisfarm.model.reservations import Reservation, ReservationKind
+from gisfarm.model.servers import Server
 from gisfarm.model.usage import Capacity, JobCounts, NodeGroup
 from gisfarm.model.windows import Window
 
@@ -33,6 +34,7 @@ __all__ = [
     "QueueStatus",
     "Reservation",
     "ReservationKind",
+    "Server",
     "Snapshot",
     "Window",
 ]

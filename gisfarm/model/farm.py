@@ -13,6 +13,7 @@ from gisfarm.model.jobs import JOB_STATES, FinishedJob, Job, JobState
 from gisfarm.model.nodes import Node, sum_by_model
 from gisfarm.model.queues import Queue, QueueStatus, tightest
 from gisfarm.model.reservations import Reservation
+from gisfarm.model.servers import SILENCE_SECONDS, Server
 from gisfarm.model.usage import Capacity, JobCounts
 
 NO_USABLE_NODE = "none of its nodes can take work"
@@ -63,6 +64,10 @@ class Farm:
     knows_rules: bool = True
     # Those that are active or yet to come.
     reservations: tuple[Reservation, ...] = ()
+    # Where several keep jobs, all of them, the silent ones too.
+    servers: tuple[Server, ...] = ()
+    # True where the batch system lists its servers, and so may drop one that has died.
+    discovers_servers: bool = False
 
     def __post_init__(self) -> None:
         """A queue that has nodes, none of which can take work, does not dispatch."""
@@ -90,6 +95,36 @@ class Farm:
             for queue in self.queues
         )
         return replace(self, queues=queues, account_users=earlier.account_users)
+
+    def with_silent_servers_of(self, earlier: Farm) -> Farm:
+        """For a while, the last known jobs of a server that is silent or has vanished stand in."""
+        servers = {server.name: server for server in self.servers}
+        now = max((server.answered_at or 0 for server in self.servers), default=0)
+        kept: list[Job] = []
+        vanished = []
+        for old in earlier.servers:
+            new = servers.get(old.name)
+            is_missed = new.answered_at is None if new else self.discovers_servers
+            if is_missed and old.answered_at and now - old.answered_at <= SILENCE_SECONDS:
+                jobs = list(filter(old.keeps, earlier.jobs))
+                if new or jobs:
+                    servers[old.name] = old
+                    kept += jobs
+                    vanished += [] if new else [old.name]
+        if tuple(servers.values()) == self.servers:
+            return self
+        lacking = {name for job in kept for name in job.queues} - {q.name for q in self.queues}
+        public = f"servers that had jobs and are no longer listed: {len(vanished)}"
+        problem = Problem(public, ", ".join(vanished))
+        return replace(
+            self,
+            servers=tuple(servers.values()),
+            jobs=(*self.jobs, *kept),
+            queues=(*self.queues, *(queue for queue in earlier.queues if queue.name in lacking)),
+            problems=(*self.problems, problem) if vanished else self.problems,
+            sees_all_jobs=all(server.answered_at for server in servers.values()),
+            finished_jobs_failure=str(problem) if vanished else self.finished_jobs_failure,
+        )
 
     def nodes_of(self, queue: Queue) -> list[Node]:
         """The nodes that a queue may use, usable or not."""

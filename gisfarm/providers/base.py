@@ -77,3 +77,8 @@ class Aliases:
         """The stand-in for a `user`, `group`, `account`, `job` or `host`: user1, user2, ..."""
         known = self._by_kind.setdefault(kind, {})
         return known.setdefault(name, f"{kind}{len(known) + 1}")
+
+    def with_real_hosts(self, word: str) -> str:
+        """A word of a command line that was made from an anonymous answer, as it really ran."""
+        real = {alias: name for name, alias in self._by_kind.get("host", {}).items()}
+        return "@".join(real.get(part, part) for part in word.split("@"))

@@ -132,16 +132,25 @@ def _write(path: Path, text: str) -> None:
 
 
 class RewritingRunner(WrappingRunner):
-    """`error_words` are kept in error messages, beside the usual ones and the programs' names."""
+    """`error_words` are kept in error messages, beside the usual ones and the programs' names.
 
-    def __init__(self, inner: Runner, rewrite: Rewrite, error_words: Iterable[str] = ()) -> None:
+    `restore` undoes the rewriting in a word of a command line.
+    """
+
+    def __init__(
+        self,
+        inner: Runner,
+        rewrite: Rewrite,
+        error_words: Iterable[str] = (),
+        restore: Callable[[str], str] = str,
+    ) -> None:
         super().__init__(inner)
-        self.rewrite = rewrite
+        self.rewrite, self._restore = rewrite, restore
         self._kept_words = {*_ERROR_WORDS.split(), *error_words}
 
     def start(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Command:
         self._kept_words.add(argv[0])
-        return _RewrittenCommand(self.inner.start(argv, env), self)
+        return _RewrittenCommand(argv, self.inner.start(list(map(self._restore, argv)), env), self)
 
     def without_names(self, message: str) -> str:
         """Replace each word that is not usual in errors, and each number, by `x`."""
@@ -150,8 +159,8 @@ class RewritingRunner(WrappingRunner):
 
 
 class _RewrittenCommand(Command):
-    def __init__(self, inner: Command, runner: RewritingRunner) -> None:
-        super().__init__(inner.argv)
+    def __init__(self, argv: Sequence[str], inner: Command, runner: RewritingRunner) -> None:
+        super().__init__(argv)
         self._inner, self._runner = inner, runner
 
     def raw_chunks(self) -> Iterator[bytes]:
