@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import repeat, tee
+from itertools import chain, compress, repeat
+from operator import not_
 from typing import Any, NamedTuple, Optional
 
 from gisfarm.errors import CollectionError
@@ -36,7 +37,7 @@ STATES: dict[str, JobState] = {
 }
 # The job runs on another cluster of the federation.
 _ELSEWHERE = "REVOKED"
-# What `JobList._read` gathers for each job, in its order. Job's other fields keep their defaults.
+# What `JobList._read` gathers for each job, in Job's order. Other fields keep their defaults.
 _COLUMNS = (
     *("local_id", "state", "queues", "user", "group", "account", "name", "cpus", "submit_time"),
     *("start_time", "wall_seconds", "time_limit_seconds", "pending_reason", "hosts", "gpus"),
@@ -102,9 +103,9 @@ class JobList:
 
         Slurm writes a step only for six tasks or more, so every third is enough to look at.
         """
-        job_ids = [*self._column("local_id"), *(one.job.local_id for one in self._finished)]
-        starts = [*self._column("start_time"), *(one.job.start_time for one in self._finished)]
-        tasks = [one for one, start in zip(job_ids, starts) if start is None and "_" in one]
+        waiting = compress(self._column("local_id"), map(not_, self._column("start_time")))
+        cancelled = (one.job.local_id for one in self._finished if not one.job.start_time)
+        tasks = [job_id for job_id in chain(waiting, cancelled) if "_" in job_id]
         arrays: dict[str, None] = {}
         for first, second, third in zip(tasks[::3], tasks[1::3], tasks[2::3]):
             array, _, index = first.partition("_")
@@ -136,13 +137,14 @@ class JobList:
                 )
 
     def unfinished(self, group_names: Mapping[str, str]) -> tuple[Job, ...]:
-        columns: dict[str, Iterable[Any]] = {
-            field: repeat(default) for field, default in Job._field_defaults.items()
-        }
-        columns.update(zip(_COLUMNS, map(self._column, _COLUMNS)))
-        columns["group"] = map(group_names.get, *tee(columns["group"]))
-        rows = zip(*(columns[field] for field in Job._fields))
-        return tuple(map(partial(tuple.__new__, Job), rows))
+        groups = self._column("group")
+        self._values[_COLUMNS.index("group") :: len(_COLUMNS)] = map(
+            group_names.get, groups, groups
+        )
+        # One iterator serves all gathered fields in turn, which spares a copy of each column.
+        values, defaults = iter(self._values), Job._field_defaults
+        columns = (values if name in _COLUMNS else repeat(defaults[name]) for name in Job._fields)
+        return tuple(map(partial(tuple.__new__, Job), zip(*columns)))
 
     def finished(self, group_names: Mapping[str, str]) -> Iterator[FinishedJob]:
         for finished in self._finished:
