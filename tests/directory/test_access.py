@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from gisfarm.attributes import KINDS
 from gisfarm.directory.client import escape_filter_value
 from gisfarm.ldif import Entry
 from gisfarm.slapd.access import GLUE_PERSONAL, PERSONAL, subject_dn
@@ -25,6 +26,16 @@ ACTIVITY = child(
     GLUE2ComputingActivityState="bes:running",
     **{name: "alice" for name in GLUE_PERSONAL if name.startswith("GLUE2")},
 )
+
+
+PERSONAL_KINDS = [kind for kind in KINDS if any(one.name in PERSONAL for one in kind.optional)]
+
+
+def with_every_personal_attribute():
+    """An entry of each such kind, from the table, so that a new attribute is tried by itself."""
+    for kind in PERSONAL_KINDS:
+        personal = {one.name: ["alice"] for one in kind.optional if one.name in PERSONAL}
+        yield Entry(f"{kind.naming.name}=all,{LONG}", {"objectClass": [kind.name], **personal})
 
 
 @pytest.fixture(scope="module", params=["private", "slapd.conf", "cn=config"])
@@ -50,7 +61,7 @@ def served(request, tmp_path_factory):
             server.add(
                 Entry(top, {"objectClass": ["organization"]}) for top in ("o=grid", "o=glue")
             )
-        server.add([*farm(), ACTIVITY])
+        server.add([*farm(), *with_every_personal_attribute(), ACTIVITY])
         anonymous = ("-x", "-H", server.url)
         ways = {
             "admin": server.admin,
@@ -70,7 +81,7 @@ def find(served, way, filter, *attributes, **options):
 def test_anyone_gets_queues_and_job_states_but_nothing_personal(served, way):
     entries = find(served, way, "(objectClass=*)", "*", "+")
     names = {name for entry in entries for name in entry.attributes}
-    assert len(entries) == 9
+    assert len(entries) == 9 + sum(not kind.is_private for kind in PERSONAL_KINDS)
     assert {"farmFreeCPUs", "farmJobState", "farmAuthorizedVO", "farmRestricted"} <= names
     assert not names & {*PERSONAL, "farmAuthorizedUser"}
     assert "alice" not in repr(entries).lower()
