@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,9 +11,15 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple, Optional, get_args
 
-from gisfarm.errors import GisfarmError
+from gisfarm.config.settings import Settings
+from gisfarm.errors import GisfarmError, StateError
+from gisfarm.history.changes import Choice, count_changes
+from gisfarm.history.samples import WHOLE_FARM, Sums, sampled_clusters, sums_of
+from gisfarm.history.steps import DAY, even_steps
+from gisfarm.history.store import open_history
 from gisfarm.model import NODE_STATES, Farm, GPUModel, Queue, QueueStatus, Snapshot
 from gisfarm.model.nodes import parse_state_counts, state_counts
+from gisfarm.model.shares import shares_of
 
 # Each is published with `gisfarm_` before it, and is promised for good.
 METRICS = {
@@ -39,6 +46,16 @@ METRICS = {
     "queue_jobs": "Unfinished jobs. One that waits in several queues counts in each.",
     "queue_estimated_wait_seconds": "The median wait of a new job.",
     "queue_worst_wait_seconds": "The wait that 95% of new jobs should stay within.",
+    "vo_cpus": "CPUs that a VO's running jobs hold and its idle ones ask for. Empty: no VO.",
+    "vo_gpus": "Likewise its GPUs.",
+    "vo_jobs": "Likewise its jobs.",
+    "user_cpus": "As for a VO. Only in /metrics, and only where personal data is shown.",
+    "user_gpus": "Likewise a user's GPUs.",
+    "user_jobs": "Likewise a user's jobs.",
+    "last_day_cpu_seconds": "CPU time used and on offer in the sampled part of the last 24 hours.",
+    "last_day_gpu_seconds": "Likewise GPU time.",
+    "last_day_sampled_seconds": "How much of the last 24 hours has samples.",
+    "last_day_changes": "Changes of nodes, queues, limits and reservations in the last 24 hours.",
     "receiver_up": "Whether job reports are being received.",
     "receiver_datagrams_total": "Datagrams that arrived, by what became of them.",
     "receiver_lost_datagrams": "Datagrams that sequence numbers show to be missing.",
@@ -127,6 +144,34 @@ def _usage_samples(level: str, labels: Labels, usage: Usage) -> Iterator[Sample]
         yield Sample(f"{level}_jobs", getattr(usage, f"{state}_jobs"), {**labels, "state": state})
 
 
+def share_samples(labels: Labels, jobs: Iterable[object], by: str) -> Iterator[Sample]:
+    """`by` is `vo` or `user`."""
+    for share in shares_of(jobs, by):
+        for state, figures in (("running", share[1:4]), ("idle", share[4:7])):
+            own = {**labels, by: share.name or "", "state": state}
+            for kind, value in zip(("cpus", "gpus", "jobs"), figures):
+                yield Sample(f"{by}_{kind}", value, own)
+
+
+def history_samples(settings: Settings) -> list[Sample]:
+    """None where the history cannot be read, which `publish` and `doctor` report."""
+    now, samples = int(time.time()), []
+    day = even_steps(now - DAY, DAY)
+    with contextlib.suppress(StateError), open_history(settings) as history:
+        by_cluster = {one[1]: one[3] for one in sums_of(history, WHOLE_FARM, now - DAY, now, day)}
+        for cluster in sampled_clusters(history):
+            labels, sums = {"cluster": cluster}, by_cluster.get(cluster) or Sums()
+            samples.append(Sample("last_day_sampled_seconds", round(sums.seconds["cpus"]), labels))
+            for kind, state in itertools.product(("cpu", "gpu"), ("used", "capacity")):
+                figure = f"used_{kind}s" if state == "used" else f"{kind}s"
+                if sums.seconds[f"{kind}s"] and sums.seconds[figure]:
+                    amount, own = round(sums.amounts[figure]), {**labels, "state": state}
+                    samples.append(Sample(f"last_day_{kind}_seconds", amount, own))
+            for kind, count in count_changes(history, Choice(cluster, since=now - DAY)).items():
+                samples.append(Sample("last_day_changes", count, {**labels, "kind": kind}))
+    return samples
+
+
 def format_metrics(samples: Iterable[Sample]) -> str:
     """Prometheus's text format.
 
@@ -148,12 +193,15 @@ def format_metrics(samples: Iterable[Sample]) -> str:
     )
 
 
-def write_textfile(path: Path, snapshots: Iterable[Snapshot], exit_code: int) -> None:
+def write_textfile(
+    path: Path, snapshots: Iterable[Snapshot], exit_code: int, more: Iterable[Sample] = ()
+) -> None:
     """Replace the file that node_exporter's textfile collector reads, or raise GisfarmError."""
     samples = [
         Sample("publish_exit_code", exit_code),
         Sample("publish_timestamp_seconds", int(time.time())),
         *(sample for snapshot in snapshots for sample in _samples(snapshot)),
+        *more,
     ]
     try:
         _replace(path, format_metrics(samples))
@@ -169,6 +217,9 @@ def _samples(snapshot: Snapshot) -> Iterator[Sample]:
     usage = Usage() if snapshot.collected_at is None or snapshot.expired else _usage(farm, None)
     times = snapshot.collected_at, snapshot.valid_until
     yield from jobmanager_samples(labels, snapshot.health, *times, usage)
+    # No users: every account on the machine can read the file.
+    if farm.sees_all_jobs and not snapshot.expired:
+        yield from share_samples(labels, farm.jobs, "vo")
     for queue in farm.queues:
         yield from queue_samples(
             {**labels, "queue": queue.name},

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _MAX_STALE_WARNINGS = 5
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, *, with_columns: bool = True) -> None:
     parser.add_argument(
         "--ldap",
         action="append",
@@ -36,7 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the directory to read; repeat it for servers to try in turn",
     )
     parser.add_argument("--site", metavar="NAME", help="only this site")
-    add_filter(parser, "--columns", metavar="KEY", help="show these keys of --json, and no others")
+    if with_columns:
+        add_filter(
+            parser, "--columns", metavar="KEY", help="show these keys of --json, and no others"
+        )
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print a JSON list")
     formats.add_argument("--csv", action="store_true", help="print CSV")

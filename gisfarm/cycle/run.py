@@ -191,9 +191,10 @@ def _store_for_bdii(observations: Sequence[Observation], state_dir: Path) -> lis
 
 def _write_metrics(settings: Settings, outcome: Outcome) -> None:
     if settings.web.textfile:
-        from gisfarm.metrics import write_textfile
+        from gisfarm.metrics import history_samples, write_textfile
 
-        write_textfile(settings.web.textfile, outcome.snapshots, outcome.exit_code)
+        past = history_samples(settings)
+        write_textfile(settings.web.textfile, outcome.snapshots, outcome.exit_code, past)
 
 
 def _outcome(

@@ -69,7 +69,6 @@ class Period(NamedTuple):
     jobs: int
     # Those that are known to have ended in any other way than `completed`.
     unsuccessful: int
-    core_hours: float
     mean_wait_seconds: Optional[float]
     max_wait_seconds: Optional[int]
 
@@ -119,7 +118,6 @@ def queue_trend(
         where, values = Selection(cluster, queue, since=start, until=end).where()
         query = (
             "SELECT count(*), count(CASE WHEN outcome NOT IN ('completed', 'unknown') THEN 1 END),"
-            " total(core_seconds) / 3600,"
             " avg(max(0, start_time - submit_time)), max(0, max(start_time - submit_time))"
             f" FROM jobs INDEXED BY jobs_by_queue WHERE {where}"
         )

@@ -28,6 +28,14 @@ def local_steps(size: int) -> Steps:
     return lambda moment: of_quarter(moment // QUARTER)
 
 
+def even_steps(origin: int, size: int) -> Steps:
+    def of_moment(moment: int) -> tuple[int, int]:
+        start = moment - (moment - origin) % size
+        return start, start + size
+
+    return of_moment
+
+
 def pieces(steps: Steps, start: int, end: int) -> Iterator[tuple[int, int, int]]:
     """Cut a span at the steps' edges. Each piece is its step's start, its own start and its end."""
     while start < end:

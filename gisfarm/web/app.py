@@ -19,7 +19,7 @@ from gisfarm import __version__, metrics
 from gisfarm.attributes import LISTED_KINDS
 from gisfarm.config.web import WebSettings
 from gisfarm.errors import DirectoryError, GisfarmError
-from gisfarm.web.documents import job, jobs, nodes, queues, reports
+from gisfarm.web.documents import job, jobs, nodes, queues, reports, usage
 from gisfarm.web.documents.rows import Document
 from gisfarm.web.filters import prepare_templates
 from gisfarm.web.query import ForbiddenError, Query, RequestError
@@ -35,6 +35,8 @@ DOCUMENTS: dict[str, Callable[[Sources, Query], Document]] = {
     "reports": reports.reported_jobs,
     "explorer": reports.explorer,
     "nodes": nodes.nodes,
+    "usage": usage.usage,
+    "changes": usage.changes,
     **{name: functools.partial(queues.listed, kind) for name, kind in LISTED_KINDS.items()},
 }
 _TITLES = {400: "That request makes no sense", 403: "Not shown here", 404: "Not found"}

@@ -15,16 +15,17 @@ from jinja2 import Environment
 from gisfarm import __version__
 from gisfarm.attributes import COUNTS, LISTED_KINDS, NUMBERS, QUEUE
 from gisfarm.config.monitor import Address
-from gisfarm.formats import UNKNOWN, counted, duration, megabytes
+from gisfarm.formats import UNKNOWN, counted, duration, megabytes, percent
 from gisfarm.history.record import OUTCOMES
 from gisfarm.web import formats, plots
 from gisfarm.web.documents.queues import SPANS
 from gisfarm.web.documents.rows import Document
+from gisfarm.web.documents.usage import PERIODS
 from gisfarm.web.sources import Sources
 from gisfarm.web.timeline import timeline, waited
 
 _TONES = {
-    "good": "ok production running completed succeeded open",
+    "good": "ok up production running completed succeeded open",
     "calm": "idle submitted",
     "warn": "degraded queueing draining held suspended timeout preempted lost",
     "bad": "stale closed failed killed out_of_memory node_fail",
@@ -36,7 +37,7 @@ def prepare_templates(environment: Environment, sources: Sources) -> None:
     environment.trim_blocks = environment.lstrip_blocks = True
     for function in (
         *(formats.number, duration, megabytes, formats.value, formats.quantity),
-        *(formats.clock, formats.age, counted, formats.sentence, tone),
+        *(formats.clock, formats.age, counted, formats.sentence, percent, tone),
     ):
         environment.filters[function.__name__] = function
     environment.globals.update(
@@ -59,6 +60,7 @@ def prepare_templates(environment: Environment, sources: Sources) -> None:
         NUMBERS=NUMBERS,
         OUTCOMES=OUTCOMES,
         SPANS=SPANS,
+        PERIODS=PERIODS,
     )
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ _TIME_STEPS = (
 )
 _WAIT_UNITS = (("days", _DAY), ("hours", _HOUR), ("minutes", _MINUTE), ("seconds", 1))
 _BAR_GAP = 0.14
+_LEAST_WIDTH = 0.4
 # As many as plots.css has.
 _COLOURS = 12
 
@@ -51,6 +52,9 @@ class Plot(NamedTuple):
     points: Sequence[tuple[float, float]] = ()
     # The height of the value 0.
     zero: float = 100
+    # Paths: a level that is filled in, and a line that bounds it.
+    area: str = ""
+    limit: str = ""
 
 
 class TrendPlots(NamedTuple):
@@ -81,6 +85,30 @@ def line_plot(points: Sequence[tuple[datetime, float]]) -> Plot:
     scale = _scale(values)
     places = [(_between(at, start, end), scale.place(value)) for at, value in zip(times, values)]
     return Plot(_time_ticks(start, end), scale.ticks(), points=places, zero=scale.place(0))
+
+
+def level_plot(steps: Sequence[Document], level: str, limit: str | None = None) -> Plot:
+    """Stairs, with a gap for each step in which the value is unknown."""
+    start, end = steps[0]["start"].timestamp(), steps[-1]["end"].timestamp()
+    scale = _scale([math.ceil(step[key] or 0) for step in steps for key in (level, limit) if key])
+
+    def stairs(key: str, is_filled: bool) -> Iterator[str]:
+        for is_known, run in itertools.groupby(steps, lambda step: step[key] is not None):
+            if is_known:
+                own = list(run)
+                left, *rights = (
+                    _between(moment.timestamp(), start, end)
+                    for moment in (own[0]["start"], *(step["end"] for step in own))
+                )
+                # The first minutes of a new installation must show in a week's plot too.
+                left = min(left, round(rights[-1] - _LEAST_WIDTH, 2))
+                heights = [scale.place(step[key]) for step in own]
+                yield f"M{left} {100 if is_filled else heights[0]}"
+                yield from (f"V{y}H{x}" for y, x in zip(heights, rights))
+                yield "V100Z" * is_filled
+
+    area, line = "".join(stairs(level, True)), "".join(stairs(limit, False)) if limit else ""
+    return Plot(_time_ticks(start, end), scale.ticks(), area=area, limit=line)
 
 
 def trend_plots(trend: Document) -> TrendPlots:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from gisfarm.config.values import parse_instant
 from gisfarm.errors import GisfarmError
 
 _MAX_TEXT = 1000
@@ -64,6 +65,20 @@ class Query:
         if not (re.fullmatch(r"[0-9]+", text.strip()) and least <= int(text) <= most):
             raise RequestError(f"{name}: expected a whole number from {least} to {most}")
         return int(text)
+
+    def period(self) -> tuple[int | None, int | None]:
+        """`since` and `until`, written as on the command line."""
+        instants = []
+        for name in ("since", "until"):
+            text = (self.text(name) or "").strip()
+            try:
+                instants.append(parse_instant(text) if text else None)
+            except ValueError as error:
+                raise RequestError(f"{name}: {error}") from None
+        since, until = instants
+        if since and until and until <= since:
+            raise RequestError("until: it is the first moment left out, so it must be after since")
+        return since, until
 
     def paging(self, rows: int = _PAGE_ROWS) -> Paging:
         return Paging(self.number("offset") or 0, self.number("limit", 1, _MAX_PAGE_ROWS) or rows)

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
-from gisfarm.directory.reader import Listing, PublishedJobManager, PublishedQueue
+from gisfarm.directory.reader import Listing, PublishedJob, PublishedJobManager, PublishedQueue
 from gisfarm.errors import DirectoryError
-from gisfarm.metrics import Sample, Usage, jobmanager_samples, queue_samples
+from gisfarm.metrics import (
+    Sample,
+    Usage,
+    history_samples,
+    jobmanager_samples,
+    queue_samples,
+    share_samples,
+)
 from gisfarm.monitor.receiver import Receiver
 from gisfarm.web.sources import Sources
 
 
 def scrape(sources: Sources) -> Iterator[Sample]:
     try:
-        listing = sources.reader().listing()
+        reader = sources.reader()
+        listing = reader.listing()
+        jobs = sources.catalog.jobs(reader, listing.jobmanagers).jobs
     except DirectoryError:
         yield Sample("directory_up", 0)
     else:
         yield Sample("directory_up", 1)
         yield from _farm_samples(listing)
+        yield from _share_samples(listing, jobs)
+    yield from history_samples(sources.settings)
     if sources.receiver:
         yield from _receiver_samples(sources.receiver)
 
@@ -36,6 +49,15 @@ def _farm_samples(listing: Listing) -> Iterator[Sample]:
             queue.estimated_wait_seconds,
             queue.worst_wait_seconds,
         )
+
+
+def _share_samples(listing: Listing, jobs: Sequence[PublishedJob]) -> Iterator[Sample]:
+    """The jobs have owners only where those may be shown."""
+    current = {one[:2] for one in listing.jobmanagers if not one.is_expired}
+    for place, group in itertools.groupby(jobs, itemgetter(0, 1)):
+        if place in current:
+            labels, own = {"site": place[0], "jobmanager": place[1]}, list(group)
+            yield from share_samples(labels, [job for job in own if job.user], "user")
 
 
 def _usage(record: PublishedJobManager | PublishedQueue) -> Usage:

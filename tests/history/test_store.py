@@ -117,9 +117,9 @@ def test_queries(history):
     assert ids(cluster="elsewhere") == []
     assert queries.count_jobs(history, Selection(queue="q")) == 3
     assert queries.queue_trend(history, "c", "q", 1000, 1600, 200) == [
-        Period(1000, 2, 1, 3.0, 19.5, 30),
-        Period(1200, 1, 1, 0.0, None, None),
-        Period(1400, 0, 0, 0.0, None, None),
+        Period(1000, 2, 1, 19.5, 30),
+        Period(1200, 1, 1, None, None),
+        Period(1400, 0, 0, None, None),
     ]
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from gisfarm.config.values import parse_instant
 from gisfarm.directory.reader import PublishedJob
 from gisfarm.history.queries import UNSUCCESSFUL, Selection, count_jobs, ids_named, recent_jobs
 from gisfarm.history.record import OUTCOMES
@@ -13,7 +12,7 @@ from gisfarm.history.store import open_history
 from gisfarm.job_ids import TypedId
 from gisfarm.model import JOB_STATES
 from gisfarm.web.documents.rows import Document, instant, job_row, jobmanager_row, record_row
-from gisfarm.web.query import ForbiddenError, Query, RequestError, personal_data_is_off
+from gisfarm.web.query import ForbiddenError, Query, personal_data_is_off
 from gisfarm.web.sources import Sources
 
 
@@ -56,17 +55,15 @@ def unfinished_jobs(sources: Sources, query: Query) -> Document:
 
 
 def finished_jobs(sources: Sources, query: Query) -> Document:
-    offset, limit = query.paging()
+    (offset, limit), (since, until) = query.paging(), query.period()
     selection = Selection(
         query.text("cluster"),
         (query.text("queue") or "").strip() or None,
         _user(sources, query),
         query.choice("outcome", (*OUTCOMES, UNSUCCESSFUL)),
-        since=_instant(query, "since"),
-        until=_instant(query, "until"),
+        since=since,
+        until=until,
     )
-    if selection.since and selection.until and selection.until <= selection.since:
-        raise RequestError("until: it is the first moment left out, so it must be after since")
     with open_history(sources.settings) as history:
         if (typed := TypedId(query.text("id") or "")).text:
             selection = selection._replace(local_ids=ids_named(history, typed))
@@ -78,14 +75,6 @@ def finished_jobs(sources: Sources, query: Query) -> Document:
         "limit": limit,
         "jobs": [record_row(record, sources.shows_personal_data) for record in records],
     }
-
-
-def _instant(query: Query, name: str) -> int | None:
-    text = (query.text(name) or "").strip()
-    try:
-        return parse_instant(text) if text else None
-    except ValueError as error:
-        raise RequestError(f"{name}: {error}") from None
 
 
 def _user(sources: Sources, query: Query) -> str | None:

@@ -10,8 +10,10 @@ from gisfarm.attributes import QUEUE, Kind
 from gisfarm.directory.reader import Listing, PublishedJob, PublishedQueue
 from gisfarm.directory.records import rows_of
 from gisfarm.errors import StateError
+from gisfarm.history.bookings import book
 from gisfarm.history.queries import Selection, queue_trend, recent_jobs
-from gisfarm.history.store import open_history
+from gisfarm.history.steps import HOUR, even_steps
+from gisfarm.history.store import History, open_history
 from gisfarm.model import Window
 from gisfarm.web.documents.rows import Document, instant, jobmanager_row
 from gisfarm.web.query import NotFoundError, Query, RequestError, personal_data_is_off
@@ -140,19 +142,33 @@ def _trend(
     """Up to now or, where that would show nothing, up to the last job that ended."""
     if cluster is None:
         return None
-    (step, steps), now = SPANS[span], int(time.time())
+    step, steps = SPANS[span]
+
+    def up_to(history: History, moment: int) -> tuple[int, list[Document]]:
+        until = _end_of_step(moment, step)
+        since = until - steps * step
+        selection = Selection(cluster, queue.name, since=since, until=until)
+        booked = book(history, selection, even_steps(since, step)).sums
+        return until, [
+            {
+                **one._asdict(),
+                "start": instant(one.start),
+                "core_hours": round(booked[one.start, None].cpu_seconds / HOUR, 6),
+            }
+            for one in queue_trend(history, cluster, queue.name, since, until, step)
+        ]
+
     with open_history(sources.settings) as history:
-        if not (last := recent_jobs(history, Selection(cluster, queue.name, since=1), limit=1)):
-            return None
-        until = _end_of_step(now, step)
-        if last[0].latest_time < until - steps * step:
-            until = _end_of_step(last[0].latest_time, step)
-        periods = queue_trend(history, cluster, queue.name, until - steps * step, until, step)
+        until, periods = up_to(history, int(time.time()))
+        if not any(one["jobs"] or one["core_hours"] for one in periods):
+            if not (last := recent_jobs(history, Selection(cluster, queue.name, since=1), limit=1)):
+                return None
+            until, periods = up_to(history, min(last[0].latest_time, until - 1))
     return {
         "span": span,
         "step_seconds": step,
         "until": instant(until),
-        "periods": [{**one._asdict(), "start": instant(one.start)} for one in periods],
+        "periods": periods,
     }
 
 
