@@ -18,6 +18,7 @@ from gisfarm.history.steps import DAY
 from gisfarm.history.store import History
 from gisfarm.hostlists import fold
 from gisfarm.model import Farm, Queue, Snapshot
+from gisfarm.model.reservations import Reservation
 
 KINDS = ("node", "queue", "limit", "reservation")
 _LIMITS = (
@@ -25,8 +26,6 @@ _LIMITS = (
     *("default_wall_seconds", "priority", "run_windows"),
 )
 _MOST_REASONS = 3
-# A floating reservation keeps its distance from the present, to within this.
-_FLOATING_SECONDS = 60
 
 # As JSON has it: see `_outline`.
 _Outline = dict[str, Any]
@@ -49,6 +48,8 @@ class Change(NamedTuple):
     after: Optional[str] = None
     # Why a node or queue is in its state, or whom a reservation is for.
     note: Optional[str] = None
+    # The public name of a reservation whose own gives someone away.
+    alias: Optional[str] = None
 
     @property
     def subject(self) -> str:
@@ -70,10 +71,8 @@ class Change(NamedTuple):
         return f"{self.what}: {self.after}" if self.after else self.what
 
     def without_personal_data(self) -> Change:
-        """A batch system may name a reservation after its user."""
-        if self.kind == "reservation":
-            return self._replace(names=[], note=None)
-        return self._replace(note=None) if self.kind == "node" else self
+        note = self.note if self.kind == "queue" else None
+        return self._replace(names=[self.alias] if self.alias else self.names, note=note)
 
 
 class _Event(NamedTuple):
@@ -83,12 +82,11 @@ class _Event(NamedTuple):
     before: Optional[str] = None
     after: Optional[str] = None
     note: Optional[str] = None
+    alias: Optional[str] = None
 
 
-def note_changes(
-    history: History, snapshot: Snapshot, is_degraded: bool, last_time: int, now: int
-) -> None:
-    """Store how the farm differs from what it was at `last_time`. Needs a transaction."""
+def note_changes(history: History, snapshot: Snapshot, is_degraded: bool, now: int) -> None:
+    """Store how the farm differs from what it was last seen to be. Needs a transaction."""
     execute = history.connection.execute
     query = "SELECT outline FROM outlines WHERE jobmanager = ?"
     (stored,) = execute(query, (snapshot.id,)).fetchone() or ("{}",)
@@ -108,13 +106,13 @@ def note_changes(
         events = [
             *_node_events(old, new, is_whole),
             *_queue_events(old, new, is_whole),
-            *_reservation_events(old, new, is_whole, last_time, now),
+            *_reservation_events(old, new, is_whole, now),
         ]
         # Nor is it new, when the first whole answer has it.
         if old.get("is_partial") and not is_degraded:
             events = [one for one in events if one.what != "added"]
         history.connection.executemany(
-            "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             ((now, snapshot.cluster, *one) for one in _grouped(events)),
         )
     if (text := json.dumps(new)) != stored:
@@ -163,18 +161,7 @@ def _outline(snapshot: Snapshot, now: int) -> _Outline:
         "nodes": _node_groups(farm),
         "queues": {one.name: [one.status, snapshot.status_info_of(one)] for one in farm.queues},
         "limits": {one.name: _limits(one) for one in farm.queues if farm.knows_rules},
-        "reservations": {
-            one.name: {
-                "kind": one.kind,
-                "start": one.start,
-                "end": one.end,
-                "nodes": len(one.node_names),
-                "cpus": one.cpus,
-                "for": ", ".join(one.reserved_for),
-                "has_begun": (one.start or 0) <= now,
-            }
-            for one in farm.reservations
-        },
+        "reservations": {one.name: _terms(one, now) for one in farm.reservations},
     }
 
 
@@ -190,6 +177,22 @@ def _node_groups(farm: Farm) -> list[Any]:
 def _limits(queue: Queue) -> dict[str, object]:
     windows = "; ".join(map(str, queue.run_windows)) or None
     return {name: windows if name == "run_windows" else getattr(queue, name) for name in _LIMITS}
+
+
+def _terms(reservation: Reservation, now: int) -> dict[str, object]:
+    """One that floats or recurs moves by itself, and that is no change."""
+    floats, recurrence = reservation.floats, reservation.recurrence
+    return {
+        "kind": f"floating, {reservation.kind}" if floats else reservation.kind,
+        "start": None if floats else reservation.start,
+        "end": None if floats else reservation.end,
+        "recurs": recurrence and str(recurrence._replace(times=None)),
+        "has_begun": not floats and reservation.is_active(now),
+        "nodes": len(reservation.node_names),
+        "cpus": reservation.cpus,
+        "for": ", ".join(reservation.reserved_for),
+        "alias": reservation.alias,
+    }
 
 
 # The next three also put into `new` what it lacks, but what has not gone.
@@ -259,35 +262,29 @@ def _limit_text(name: str, value: Any) -> str:
     return megabytes(value) if name.endswith("_mb") else str(value)
 
 
-def _reservation_events(
-    old: _Outline, new: _Outline, is_whole: bool, last_time: int, now: int
-) -> Iterator[_Event]:
+def _reservation_events(old: _Outline, new: _Outline, is_whole: bool, now: int) -> Iterator[_Event]:
     def event(what: str, name: str, one: Any, earlier: Any = None) -> _Event:
-        return _Event("reservation", name, what, earlier and _plan(earlier), _plan(one), whom(one))
+        plans, whom = (earlier and _plan(earlier), _plan(one)), one["for"] and f"for {one['for']}"
+        return _Event("reservation", name, what, *plans, whom, one["alias"])
 
-    def whom(one: Any) -> str | None:
-        return f"for {one['for']}" if one["for"] else None
-
-    before, after = dict(old["reservations"]), new["reservations"]
-    for name, was in old["reservations"].items():
-        # One that recurs keeps its name for the next time.
-        if was["end"] and was["end"] <= now and (name not in after or not after[name]["has_begun"]):
-            yield event("ended", name, before.pop(name))
-        elif name not in after and is_whole:
-            yield event("removed", name, before.pop(name))
-        else:
-            after.setdefault(name, was)
+    before, after = old["reservations"], new["reservations"]
     for name, one in after.items():
         if not (was := before.get(name)):
             yield event("added", name, one)
             continue
-        shift = (one["start"] or 0) - (was["start"] or 0)
-        if shift > 0 and abs(shift - (now - last_time)) <= _FLOATING_SECONDS:
+        if one["recurs"] and was["end"] and was["end"] <= now:
             was = {**was, "start": one["start"], "end": one["end"]}
         if (_plan(was), was["for"]) != (_plan(one), one["for"]):
             yield event("changed", name, one, was)
-        if one["has_begun"] and not was["has_begun"]:
+        if one["has_begun"] and not (was["has_begun"] or one["recurs"]):
             yield event("began", name, one)
+    for name, was in before.items():
+        if name in after:
+            continue
+        if not is_whole:
+            after[name] = was
+        else:
+            yield event("ended" if was["end"] and was["end"] <= now else "removed", name, was)
 
 
 def _plan(reservation: dict[str, Any]) -> str:
@@ -298,6 +295,7 @@ def _plan(reservation: dict[str, Any]) -> str:
         cpus and f"with {counted(cpus, 'CPU')}",
         start and time.strftime("from %Y-%m-%d %H:%M %Z", time.localtime(start)),
         end and time.strftime("to %Y-%m-%d %H:%M %Z", time.localtime(end)),
+        reservation["recurs"],
     ]
     return " ".join(filter(None, words))
 
@@ -313,7 +311,7 @@ def _grouped(events: Iterable[_Event]) -> Iterator[tuple[str | None, ...]]:
         groups[key].append(one)
     for group in groups.values():
         (kind, *_), names, (what, *_), *texts = zip(*group)
-        yield kind, json.dumps(names), what, *map(_joined, texts, (" or ", " or ", "; "))
+        yield kind, json.dumps(names), what, *map(_joined, texts, (" or ", " or ", "; ", ""))
 
 
 def _joined(texts: Iterable[str | None], separator: str) -> str | None:
@@ -326,4 +324,6 @@ def _joined(texts: Iterable[str | None], separator: str) -> str | None:
 def change_row(change: Change, instant: Callable[[int], object]) -> dict[str, Any]:
     """For JSON, with the time in the form that `instant` gives."""
     words = {"subject": change.subject, "text": change.text}
-    return {**change._asdict(), "time": instant(change.time), **words}
+    row = {**change._asdict(), "time": instant(change.time), **words}
+    del row["alias"]
+    return row

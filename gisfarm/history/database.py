@@ -52,7 +52,8 @@ _MIGRATIONS = (
             running_jobs INTEGER, waiting_jobs INTEGER, waiting_cpus INTEGER)""",
         "CREATE INDEX samples_by_time ON samples (tier, end_time, queue)",
         """CREATE TABLE changes (time INTEGER NOT NULL, cluster TEXT NOT NULL, kind TEXT NOT NULL,
-            names TEXT NOT NULL, what TEXT NOT NULL, "before" TEXT, "after" TEXT, note TEXT)""",
+            names TEXT NOT NULL, what TEXT NOT NULL, "before" TEXT, "after" TEXT, note TEXT,
+            alias TEXT)""",
         "CREATE INDEX changes_by_time ON changes (time)",
     ),
 )

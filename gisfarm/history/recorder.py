@@ -61,9 +61,9 @@ def record_farm(settings: Settings, snapshot: Snapshot, *, is_degraded: bool = F
         # If a power cut takes this transaction, the next run finds the same changes.
         history.connection.execute("PRAGMA synchronous = NORMAL")
         with transaction(history.connection):
-            last_time = add_sample(history, snapshot, now)
+            add_sample(history, snapshot, now)
             if not snapshot.failure:
-                note_changes(history, snapshot, is_degraded, last_time, now)
+                note_changes(history, snapshot, is_degraded, now)
 
 
 def _not_yet_recorded(

@@ -80,14 +80,11 @@ def _capacity(usable: int | None, free: int | None, used: int | None) -> int | N
     return None if usable is None else max(usable, (used or 0) + (free or 0))
 
 
-def add_sample(history: History, snapshot: Snapshot, now: int) -> int:
-    """Book the time since the last collection, and keep this one's levels. Needs a transaction.
-
-    Returns the time of the last collection.
-    """
+def add_sample(history: History, snapshot: Snapshot, now: int) -> None:
+    """Book the time since the last collection, and keep this one's levels. Needs a transaction."""
     execute = history.connection.execute
     query = "SELECT cluster, first_time, time, valid_until, levels FROM levels WHERE jobmanager = ?"
-    first_time = time = now
+    first_time = now
     for cluster, first, time, valid_until, levels in execute(query, (snapshot.id,)).fetchall():
         _book(history, cluster, time, min(now, valid_until), load_json(levels))
         first_time = min(first, now) if cluster == snapshot.cluster else now
@@ -98,7 +95,6 @@ def add_sample(history: History, snapshot: Snapshot, now: int) -> int:
         row = (snapshot.id, snapshot.cluster, *times, json.dumps(levels))
         execute("REPLACE INTO levels VALUES (?, ?, ?, ?, ?, ?)", row)
     _thin(history, now)
-    return time
 
 
 def _book(

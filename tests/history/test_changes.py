@@ -8,7 +8,7 @@ from gisfarm.history import recorder
 from gisfarm.history.changes import Choice, recent_changes
 from gisfarm.history.store import open_history
 from gisfarm.model import Node, Problem, Queue
-from gisfarm.model.reservations import Reservation
+from gisfarm.model.reservations import Recurrence, Reservation
 from tests.history.watched import DAY, HOUR, collect, fail, zone  # noqa: F401
 from tests.support.command import gisfarm
 from tests.support.samples import NOON, sample_farm
@@ -121,9 +121,13 @@ def test_a_reservation_is_moved_and_called_off():
     ]
 
 
-def test_a_floating_reservation_does_not_change_by_floating():
-    later = (UPGRADE._replace(start=UPGRADE.start + n, end=UPGRADE.end + n) for n in (0, 301, 599))
-    assert after(*({"reservations": (one,)} for one in later), every=300) == []
+@pytest.mark.parametrize("how", [{"floats": True}, {"recurrence": Recurrence(24, "UTC")}])
+def test_a_reservation_that_moves_by_itself_does_not_change(how):
+    later = (
+        UPGRADE._replace(start=UPGRADE.start + n * DAY, end=UPGRADE.end + n * DAY, **how)
+        for n in range(3)
+    )
+    assert after(*({"reservations": (one,)} for one in later), every=DAY) == []
 
 
 def test_a_failed_collection_is_no_change_and_hides_none():
