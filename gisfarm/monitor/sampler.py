@@ -146,6 +146,9 @@ class Sampler:
                 times = process.cpu_times()
                 user += times.user + times.children_user
                 system += times.system + times.children_system
+                # A command that is slow to start is still a copy of the supervisor.
+                if len(processes) == 1 and process.cmdline() == supervisor.cmdline():
+                    continue
                 resident += _resident_bytes(process, is_alone=len(processes) == 1)
                 # The kernel's mark shows a peak that came and went between two samples.
                 peaks[process] = peak_kilobytes(process.pid)

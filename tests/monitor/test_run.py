@@ -106,6 +106,14 @@ def test_a_killed_command_is_not_charged_the_supervisors_memory(receiver):
     assert values_of(wait_for_state("j", "killed"))["MemoryMax"] < 6
 
 
+def test_a_command_that_is_slow_to_start_is_not_charged_it_either(receiver):
+    slow = "import os, runpy, time; start = os.execvpe\n"
+    slow += "os.execvpe = lambda *given: (time.sleep(2), start(*given))\n"
+    slow += "runpy.run_module('gisfarm', run_name='__main__')"
+    subprocess.run([sys.executable, "-c", slow, *RUN, "sleep", "0.1"], check=True)
+    assert values_of(wait_for_state("j", "succeeded")).get("MemoryMax", 0) < 6
+
+
 def test_commands_one_after_another_keep_their_figures(receiver):
     gisfarm(*RUN, "false", expect=1)
     gisfarm(*RUN, "true")
