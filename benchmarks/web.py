@@ -38,6 +38,8 @@ def paths(jobs):
         *("queues", "queue?queue=long", "queue?queue=long&span=month"),
         *("jobs", f"jobs?offset={jobs - 50}", "jobs?q=user49&state=idle", "job?id=7"),
         *("history", f"history?offset={10 * jobs - 50}", "history?queue=long&outcome=timeout"),
+        *("jobs?q=7_[1-9]", "history?id=1", "reports?q=7_[1-9]"),
+        *("history?since=7d&outcome=unsuccessful", "explorer?key=Memory&by=WorkerNode"),
         *("reports", "reports?q=n49", "explorer", "explorer?key=Memory&by=SiteName"),
         *("api/jobs?limit=1000", "metrics"),
     ]

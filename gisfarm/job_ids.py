@@ -26,7 +26,7 @@ class TypedId:
         listed = _tasks(parts).partition("%")[0] if parts else ""
         self._is_array = bool(parts and (listed or "[" in self.text))
         self._tasks = [] if listed in ("", "*") else list(map(_range, listed.split(",")))
-        # Every id that it names, but for its very text, starts with one.
+        # Every id that it names, but for its very text, starts with one of these.
         self.prefixes = [self._number + one for one in _SEPARATORS] if self._number else []
 
     def names(self, local_id: str) -> bool:

@@ -61,6 +61,12 @@ def test_pending_reasons_name_nobody(printed, state, public):
     assert (job.state, job.pending_reason) == (state, public)
 
 
+def test_the_whole_reason_has_its_names_but_no_counts_of_hosts():
+    printed = " Closed by LSF administrator: n3;\n Job slot limit reached: 12 hosts;"
+    job = Cluster().replace(REASON, printed).jobs()["8"]
+    assert job.pending_detail == "Closed by LSF administrator: n3; Job slot limit reached"
+
+
 def test_a_very_long_name():
     cluster = Cluster().replace("two words", "x" * 100_000)
     assert cluster.jobs().keys() == Cluster().jobs().keys()

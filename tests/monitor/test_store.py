@@ -282,6 +282,8 @@ def test_measurements_match_by_cluster_id_and_time():
     store_reports([summary("j", end=T + 100, wall=100, memory=(10, 20, 30))])
     assert measured("lab", "7", T, T + 100) == ((10, 20, 30), None, None)
     assert measured("LAB.example.org", "7", T, T + 100)
+    assert measured("lab", "7", T + 58, T + 158) and measured("lab", "7", T - 58, T + 42)
+    assert not measured("lab", "7", T + 58, T + 158, [(T, T + 100)])
     assert not measured("lab2", "7", T, T + 100)
     assert not measured("lab", "8", T, T + 100)
     assert not measured("lab", "7", T + 200, T + 300)

@@ -102,6 +102,7 @@ def test_the_account_is_the_account_name_else_the_project():
 def test_a_reason_names_nobody(comment, reason):
     job = job_of(comment=f"Not Running: {comment}")
     assert job.pending_reason == f"Not Running: {reason or comment}"
+    assert (job.pending_detail or job.pending_reason) == f"Not Running: {comment}"
 
 
 def test_free_text_is_no_reason():

@@ -98,6 +98,8 @@ def test_a_job_that_is_gone_is_not_listed(state):
 def test_a_reason_names_nobody(reason, public):
     assert jobs_of(job(State="PENDING", Reason=reason))[0].pending_reason == public
     assert public_reason(public) == public
+    whole = jobs_of(job(State="PENDING", Reason=reason))[0].pending_detail
+    assert whole == (None if reason == public else reason)
 
 
 def test_values_that_cannot_be_read_are_unknown():

@@ -22,7 +22,7 @@ NOW = int(time.time())
 # With these, every template is rendered with something to show.
 PATHS = (
     *("queues", "queue?queue=long", "queue?queue=long&span=month", "jobs", "jobs?offset=100"),
-    *("job?id=7", "job?id=5", "job?report=2", "history", "reports"),
+    *("job?id=7", "job?id=5", "job?id=9", "jobs?state=held", "job?report=2", "history", "reports"),
     *("explorer", "explorer?key=WorkerNode&by=MemoryMax"),
 )
 
@@ -31,10 +31,11 @@ def _farm():
     owned = {"user": f"{SECRET}-user", "name": f"{SECRET}-name", "submit_time": NOW - 900}
     grid = GridIdentity(f"{SECRET}-gridid", f"/CN={SECRET}", None, f"Executable={SECRET};")
     started = {"start_time": NOW - 600, "wall_seconds": 600, "hosts": ("n1",)}
+    why = f"Dependency on {SECRET}-reason"
     jobs = [
         sample_job("7", "running", "long", **owned, **started, grid=grid),
         sample_job("8", "running", "short", **{**owned, "name": SCRIPT}, **started),
-        sample_job("9", "held", "long", **owned, pending_reason="Dependency"),
+        sample_job("9", "held", "long", **owned, pending_reason="Dependency", pending_detail=why),
         sample_job("10[1].x", "idle", ODD_QUEUE, **owned)._replace(queues=(ODD_QUEUE, "long")),
         *(
             sample_job(f"20_{n}", "idle", "long", **owned, pending_reason="Priority")

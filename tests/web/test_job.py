@@ -9,6 +9,8 @@ from tests.support.samples import NOON, sample_farm, sample_job
 from tests.web.support import Served, entries_of, fresh_snapshot, store_history
 
 T = NOON + 1
+# By id, how far the receiver's clock is ahead of the batch system's.
+SKEWS = {str(100 + skew): skew for skew in (-60, -25, -7, 7, 25, 60)}
 
 
 def ended(local_id, submit, start, end, exit_code):
@@ -17,10 +19,10 @@ def ended(local_id, submit, start, end, exit_code):
     return JobRecord("lab", local_id, "batch", *times, outcome, exit_code=exit_code)
 
 
-def command(local_id, start, end, exit_code=None):
+def command(local_id, start, end, exit_code=None, skew=0):
     values = {"LocalJobID": local_id, "WallTime": end - start, "LoadAvg": 1, "NetworkIN": 9}
     values.update({"Status": "Running"} if exit_code is None else {"JobExitCode": exit_code})
-    return datagram(local_id, values, at=T + end, instance=start, sequence=1)
+    return datagram(local_id, values, at=T + end + skew, instance=start, sequence=1)
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +44,15 @@ def site(tmp_path_factory):
                 + [command(local_id, 21, 30, 0) for local_id in "13"]
                 + [command(local_id, 21, 30) for local_id in "24"]
             )
+            for local_id, skew in SKEWS.items():
+                store_history([ended(local_id, 0, 5, 20, 3), ended(local_id, 20, 21, 30, 0)])
+                store_reports(
+                    [command(local_id, 5, 20, 3, skew), command(local_id, 21, 30, 0, skew)]
+                )
+                store_history([ended(f"{local_id}0", 0, 1, 10, 0)])
+                store_reports([command(f"{local_id}0", 4, 9, 0, skew)])
+            store_history([ended("9", 0, 1, 10, 0)])
+            store_reports([command("9", 1, 10, 3, skew=-90)])
         config = directory.state_dir.with_name("gisfarm.yaml")
         config.write_text("monitor: {receive: false}")
         with Served(env={**directory.env, "GISFARM_CONFIG": str(config)}) as served:
@@ -69,6 +80,17 @@ def test_each_run_has_its_own_exit_code_and_reports(site, local_id):
 def test_a_running_job_has_no_exit_code_of_an_earlier_run(site, local_id):
     job = site.json(f"job?id={local_id}")
     assert (job["entry"]["state"], exit_codes(job)) == ("running", (None, [None]))
+
+
+@pytest.mark.parametrize("local_id", SKEWS)
+def test_clocks_may_differ_by_a_minute(site, local_id):
+    assert exit_codes(site.json(f"job?id={local_id}0")) == (0, [0])
+    assert exit_codes(site.json(f"job?id={local_id}")) == (0, [0])
+    assert exit_codes(site.json(f"job?id={local_id}&submitted={T}")) == (3, [3])
+
+
+def test_a_report_of_minutes_before_is_another_jobs(site):
+    assert exit_codes(site.json("job?id=9")) == (0, [])
 
 
 def test_traffic_is_said_to_be_the_nodes(site):

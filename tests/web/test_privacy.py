@@ -30,6 +30,7 @@ def test_the_setting_shows_it(frank):
     [
         f"jobs?q={SECRET}-user",
         f"jobs?q={SECRET}-name",
+        f"jobs?q={SECRET}-reason",
         f"jobs?q=CN={SECRET}",
         f"reports?q={SECRET}",
     ],

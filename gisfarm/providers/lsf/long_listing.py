@@ -134,7 +134,7 @@ def parse_record(
     events = record.index("\n", submitted)
     trailer = record.rindex(TRAILER, events)
     state = values.STATES.get(status, "unknown")
-    start_time = wall_seconds = reason = None
+    start_time = wall_seconds = reason = detail = None
     hosts: tuple[str, ...] = ()
 
     if status not in values.PENDING and (started := _STARTED.search(record, events, trailer)):
@@ -148,6 +148,7 @@ def parse_record(
     if status in values.PENDING and (at := record.rfind(_REASONS, events, trailer)) >= 0:
         reasons = _BLANK_LINE.split(record[at + len(_REASONS) : trailer], maxsplit=1)[0]
         state, reason = values.pending(status, reasons, user, group, account)
+        detail = values.pending_detail(reasons, reason)
 
     limit = _RUN_LIMIT.search(record, events, trailer)
     job = Job(
@@ -165,6 +166,7 @@ def parse_record(
         round(float(limit[1]) * 60) if limit else None,
         reason,
         hosts,
+        pending_detail=detail,
     )
     if status in values.FINISHED:
         return _finished(job, status, record[events:trailer], calendar)
