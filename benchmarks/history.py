@@ -22,16 +22,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from gisfarm.config.settings import Settings
 from gisfarm.history import queries
 from gisfarm.history.queries import Selection
-from gisfarm.history.recorder import record_ended_jobs
+from gisfarm.history.recorder import record_ended_jobs, record_farm
 from gisfarm.history.store import open_history
-from gisfarm.model import FinishedJob
+from gisfarm.history.usage import usage_of
+from gisfarm.model import FinishedJob, Node, Queue
 from gisfarm.model.changes import JobChanges
 from gisfarm.model.lifecycle import lifecycle_of
+from gisfarm.snapshots import encode_snapshot
 from tests.support.command import GISFARM
 from tests.support.directory import PrivateDirectory
 from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
@@ -152,6 +155,27 @@ def recording_seconds(turn):
     return seconds_of(record_ended_jobs, Settings(), snapshot, lifecycle_of(snapshot, changes))
 
 
+def show_sampling(folder):
+    """Beside storing the snapshot, which every run does too."""
+    os.environ["GISFARM_STATE_DIR"] = str(folder / "samples")
+    print("Storing a sample and looking for changes")
+    for node_count, job_count, queue_count in ((4, 10, 2), (10_000, 100_000, 20)):
+        nodes = tuple(Node(f"n{n}", n % 50 > 0, 64, 0, used_cpus=64) for n in range(node_count))
+        names = tuple(node.name for node in nodes)
+        queues = tuple(Queue(name, node_names=names) for name in QUEUES[:queue_count])
+        jobs = tuple(sample_job(str(n), queue=QUEUES[n % queue_count]) for n in range(job_count))
+        farm = sample_farm(nodes=nodes, queues=queues, jobs=jobs)
+        snapshots = [sample_snapshot(farm, collected_at=NOON + 60 * n) for n in range(ROUNDS)]
+        sampling, encoding = (
+            statistics.median(seconds_of(function, one)[1] for one in snapshots)
+            for function in (partial(record_farm, Settings()), encode_snapshot)
+        )
+        print(
+            f"  {node_count:,} nodes, {job_count:,} jobs: {sampling:.3f} s of CPU, "
+            f"{sampling / encoding:.2f} x encoding the snapshot"
+        )
+
+
 def show_recording_and_queries(folder):
     gc.disable()  # As in `publish`.
     print("Recording 2,500 ended jobs (target: under 0.1 s)")
@@ -167,6 +191,9 @@ def show_recording_and_queries(folder):
             ("a state that no job has", queries.recent_jobs, Selection(outcome="timeout")),
             ("count of all jobs", queries.count_jobs, Selection("lab")),
             ("a queue's year by day", queries.queue_trend, "lab", "long", NOON - YEAR, NOON, DAY),
+            ("a month's usage by day", usage_of, "day", Selection(since=NOON - 30 * DAY)),
+            ("all usage by day", usage_of, "day", Selection()),
+            ("all usage by user", usage_of, "user", Selection()),
         ):
             print(f"  {what}: {in_words(seconds_of(query, history, *arguments))}")
 
@@ -178,6 +205,7 @@ def main():
         show_round_trips(folder, int(sys.argv[1]) if sys.argv[1:] else 1_000_000)
         show_publishing(folder)
         show_recording_and_queries(folder)
+        show_sampling(folder)
 
 
 if __name__ == "__main__":
