@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from gisfarm.model import AccessList as AccessList
     from gisfarm.model import Farm as Farm
     from gisfarm.model import FinishedJob as FinishedJob
+    from gisfarm.model import GPUModel as GPUModel
     from gisfarm.model import GridIdentity as GridIdentity
     from gisfarm.model import Job as Job
     from gisfarm.model import JobState as JobState
@@ -47,8 +48,8 @@ _NAMES_BY_MODULE = {
     "errors": "CollectionError Finding GisfarmError",
     "events.manager": "JobManager",
     "matching": "Match MatchResult Rejection match_queues",
-    "model": "AccessList Farm FinishedJob GridIdentity Job JobState Node Problem Queue Snapshot "
-    "Window",
+    "model": "AccessList Farm FinishedJob GPUModel GridIdentity Job JobState Node Problem Queue "
+    "Snapshot Window",
     "monitor.reporter": "Reporter",
     "providers.base": "Provider",
     "runner": "Runner",

@@ -77,9 +77,7 @@ def compare_nodes(
     for collected in {node.name: node for node in now}.values():
         old, fields = unmatched.pop(collected.name, None), list(collected)
         if collected.since is None:
-            states = {collected.state, old.state} if old else set()
-            stays = old and old.since and (len(states) == 1 or states == _CLOSED)
-            fields[_SINCE] = old.since if old and stays else time
+            fields[_SINCE] = (old and _stays(old, collected) and old.since) or time
         fields[_QUEUES] = queues_of.get(collected.name, ())
         current.append(node := Node._make(fields))
         if old is None:
@@ -87,6 +85,12 @@ def compare_nodes(
         elif old != node:
             changed.append((old, node))
     return tuple(current), NodeChanges(added, changed, list(unmatched.values()))
+
+
+def _stays(old: Node, new: Node) -> bool:
+    return (
+        old[:_SINCE] == new[:_SINCE] or old.state == new.state or {old.state, new.state} == _CLOSED
+    )
 
 
 def _queues_by_node(queues: Sequence[Queue]) -> dict[str, tuple[str, ...]]:

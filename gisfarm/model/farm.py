@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import attrgetter
-from typing import Literal, NamedTuple, Optional
+from operator import attrgetter, gt, itemgetter
+from typing import Any, Literal, NamedTuple, Optional
 
 from gisfarm.model.jobs import JOB_STATES, FinishedJob, Job, JobState
 from gisfarm.model.nodes import Node, sum_by_model
@@ -22,6 +22,7 @@ _PLAIN_REASONS = {
     "draining": "it accepts no jobs",
     "closed": "it neither accepts nor starts jobs",
 }
+_latest_sums: tuple[tuple[Node, ...], dict[tuple[object, ...], Capacity]] = ((), {})
 
 
 class Problem(NamedTuple):
@@ -128,8 +129,7 @@ class Farm:
 
     def nodes_of(self, queue: Queue) -> list[Node]:
         """The nodes that a queue may use, usable or not."""
-        by_name = self._nodes_by_name
-        return [by_name[name] for name in dict.fromkeys(queue.node_names) if name in by_name]
+        return list(filter(None, map(self._nodes_by_name.get, dict.fromkeys(queue.node_names))))
 
     def nodes_for_a_job(self, queue: Queue) -> list[Node]:
         """The usable machines of a queue, without what is reserved on them."""
@@ -163,7 +163,11 @@ class Farm:
 
     @cached_property
     def _capacities(self) -> dict[tuple[object, ...], Capacity]:
-        return {}
+        """A run makes several farms of the same nodes, and these share their sums."""
+        global _latest_sums
+        if (sums := _latest_sums)[0] is not self.nodes:
+            sums = _latest_sums = (self.nodes, {})
+        return sums[1]
 
     @cached_property
     def _states_by_queue(self) -> dict[str | None, Counter[JobState]]:
@@ -178,40 +182,52 @@ def _capacity(
     nodes: Sequence[Node], nodes_per_job: int | None = None, cpus_per_node: int | None = None
 ) -> Capacity:
     count, unusable = len(nodes), [node for node in nodes if not node.usable]
-    gpu_models = [model for node in nodes if node.gpus and node.usable for model in node.gpu_models]
+    with_gpus = [node for node in nodes if node.gpus]
     nodes = _machines(nodes)
-    usable = [node for node in nodes if node.usable]
-    cpus = [(node.cpus, _at_most(node.free_cpus, cpus_per_node)) for node in usable]
-    total_cpus, free_cpus = _total_and_free(cpus)
+    usable = [node for node in nodes if node.usable] if unusable else nodes
     unreserved = _unreserved(usable)
-    shares = [_at_most(node.cpus, cpus_per_node) for node in unreserved]
+    cpus, free = _column(usable, "cpus"), _at_most(_column(usable, "free_cpus"), cpus_per_node)
     total_gpus = free_gpus = max_job_gpus = None
-    if any(node.gpus for node in nodes):
-        gpus = [(node.gpus, node.free_gpus) for node in usable if node.gpus]
-        total_gpus, free_gpus = _total_and_free(gpus)
+    if with_gpus:
+        own = [node for node in usable if node.gpus]
+        total_gpus, free_gpus = _total_and_free(_column(own, "gpus"), _column(own, "free_gpus"))
         max_job_gpus = _sum([node.gpus or 0 for node in unreserved], nodes_per_job)
+    # A node that is down may not tell, and then runs nothing.
+    used = _column(usable, "used_cpus") + [node.used_cpus or 0 for node in unusable]
+    shares = _at_most(_column(unreserved, "cpus"), cpus_per_node)
     return Capacity(
-        total_cpus,
-        free_cpus,
+        *_total_and_free(cpus, free),
         total_gpus,
         free_gpus,
-        max((node.memory_mb for node in nodes if node.memory_mb), default=None),
-        tuple(sorted({node.architecture for node in nodes if node.architecture})),
-        tuple(sorted({node.operating_system for node in nodes if node.operating_system})),
-        # A node that is down may not tell, and then runs nothing.
-        _sum([node.used_cpus for node in nodes if node.usable or node.used_cpus]),
-        max((node.cpus for node in usable if node.cpus), default=None),
+        max(_distinct(nodes, "memory_mb"), default=None),
+        tuple(sorted(_distinct(nodes, "architecture"))),
+        tuple(sorted(_distinct(nodes, "operating_system"))),
+        _sum(used),
+        max(filter(None, cpus), default=None),
         _sum(shares, nodes_per_job) if nodes else None,
         max_job_gpus,
         total_nodes=count or None,
         usable_nodes=count - len(unusable) if count else None,
         lost_cpus=sum(node.cpus or 0 for node in unusable if node.is_lost) if count else None,
-        gpu_models=sum_by_model(gpu_models),
+        gpu_models=sum_by_model(
+            model for node in with_gpus if node.usable for model in node.gpu_models
+        ),
     )
+
+
+def _column(nodes: Sequence[Node], field: str) -> list[Any]:
+    """Sums go by column, which is several times faster: 200 queues may have 100,000 nodes."""
+    return list(map(itemgetter(Node._fields.index(field)), nodes))
+
+
+def _distinct(nodes: Sequence[Node], field: str) -> Iterable[Any]:
+    return filter(None, set(_column(nodes, field)))
 
 
 def _unreserved(nodes: Sequence[Node]) -> list[Node]:
     """What reservations leave of these nodes."""
+    if not any(_column(nodes, "reserved_cpus")):
+        return list(nodes)
     return [
         node._replace(cpus=node.cpus - node.reserved_cpus)
         if node.cpus and node.reserved_cpus
@@ -223,6 +239,8 @@ def _unreserved(nodes: Sequence[Node]) -> list[Node]:
 
 def _machines(nodes: Sequence[Node]) -> Sequence[Node]:
     """The nodes with the parts of each machine added up, since one job can have them all."""
+    if not any(_column(nodes, "host")):
+        return nodes
     parts = defaultdict(list)
     for node in nodes:
         if node.host:
@@ -243,29 +261,25 @@ def _machine(parts: Sequence[Node]) -> Node:
     )
 
 
-def _at_most(count: int | None, limit: int | None) -> int | None:
-    return count if count is None or limit is None else min(count, limit)
+def _at_most(counts: list[int | None], limit: int | None) -> list[int | None]:
+    return counts if limit is None else [count and min(count, limit) for count in counts]
 
 
 def _sum(counts: Sequence[int | None], largest: int | None = None) -> int | None:
     """The sum of all counts, or of the largest few. One unknown term makes it unknown."""
     if None in counts:
         return None
-    return sum(sorted(filter(None, counts), reverse=True)[:largest])
+    known = filter(None, counts)
+    return sum(known if largest is None else sorted(known, reverse=True)[:largest])
 
 
-def _total_and_free(
-    pairs: Sequence[tuple[int | None, int | None]],
-) -> tuple[int | None, int | None]:
-    """Sum (total, free) pairs. One unknown term makes its sum unknown."""
-    totals = [total for total, _ in pairs if total is not None]
-    frees = [
-        max(0, min(free, total)) for total, free in pairs if total is not None and free is not None
-    ]
-    return (
-        sum(totals) if len(totals) == len(pairs) else None,
-        sum(frees) if len(frees) == len(pairs) else None,
-    )
+def _total_and_free(totals: list[Any], frees: list[Any]) -> tuple[int | None, int | None]:
+    """One unknown term makes its sum unknown."""
+    if None in totals or None in frees:
+        return _sum(totals), None
+    if min(frees, default=0) < 0 or any(map(gt, frees, totals)):
+        frees = [max(0, min(pair)) for pair in zip(frees, totals)]
+    return sum(totals), sum(frees)
 
 
 @dataclass(frozen=True)

@@ -148,6 +148,8 @@ def test_doctor_goes_from_broken_to_well(slurm, directory, configure):
     assert "to mend it: run 'gisfarm directory start'" in broken
     directory.start()
     gisfarm("publish")
+    assert "32 of 72 CPUs (44%) are lost" in gisfarm("doctor", expect=1).stdout
+    configure("jobmanagers: [{max_lost_percent: 50}]")
     well = gisfarm("doctor").stdout
     assert well.startswith("GISFARM OK")
     assert "shows this user all jobs" in well

@@ -5,6 +5,7 @@ from tests.support.command import gisfarm
 
 CLOCK_DEPENDENT = {
     "farmCollectedAt",
+    "farmNodeSince",
     "farmValidUntil",
     "farmWallClockTime",
     "farmEstimatedWait",

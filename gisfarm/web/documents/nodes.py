@@ -88,12 +88,13 @@ def _filter(query: Query, personal: bool) -> NodeFilter:
 
 
 def _blocks(nodes: Sequence[PublishedNode]) -> list[list[PublishedNode]]:
-    """Neighbours by name. Another kind of name starts a block, unless that leaves a tiny one."""
+    """Neighbours by name. Another kind of name starts a block, unless both kinds are few."""
     blocks: list[list[PublishedNode]] = []
     for (place, _), alike in groupby(nodes, lambda node: (node[:2], _STEM.findall(node.name)[0])):
-        if not blocks or blocks[-1][0][:2] != place or len(blocks[-1]) >= _ROW_NODES:
+        own, last = list(alike), blocks[-1] if blocks else []
+        if not last or last[0][:2] != place or max(len(last), len(own)) >= _ROW_NODES:
             blocks.append([])
-        for node in alike:
+        for node in own:
             if len(blocks[-1]) == _BLOCK_NODES:
                 blocks.append([])
             blocks[-1].append(node)
