@@ -96,6 +96,8 @@ version: 1
       #job_history: true
     ## For a plugin's provider.
     #options: {pool: main}
+    ## doctor warns where more of the CPUs are on nodes that are down, draining or offline.
+    #max_lost_percent: 10
 
 ## The server to publish to and to read.
 ldap:
@@ -339,10 +341,31 @@ web:
   #hosts: [farm.example.org]
   ## The path under which a proxy passes requests on, unless it strips it.
   #path_prefix: /farm
-  ## Whether pages and JSON show owners, subjects, job names, descriptions, task ids and the users'
-  ## own keys. The top-level personal_data must be true as well.
+  ## Whether pages and JSON show owners, subjects, job names, descriptions, task ids, the users'
+  ## own keys and the nodes' reasons. The top-level personal_data must be true as well.
   #personal_data: false
   ## How often an open page renews itself. 0 is never.
   #refresh: 30
   ## A file to which publish writes metrics for node_exporter's textfile collector.
   #textfile: /var/lib/prometheus/node-exporter/gisfarm.prom
+
+## Maintenance that the batch system does not know of.
+#downtimes:
+  #-
+    ## When it starts. With no zone after it, in the batch system's time zone.
+    #start: 2027-03-10 08:00
+    ## When it ends; a date alone includes that day. With no end and no duration, it lasts until it
+    ## is removed.
+    #end: 2027-03-10 18:00
+    ## How long it lasts, if there is no end.
+    #duration: 10h
+    ## By default downtime-<date of its start>.
+    #name: power-work
+    ## Anyone may read this.
+    #reason: Work on the power
+    ## The queues that it stops; a name may hold `*`. By default all.
+    #queues: gpu
+    ## The jobmanagers that it is for. By default all.
+    #jobmanagers: jobmanager-slurm
+    ## When it was announced, for GLUE 2.
+    #announced: 2027-02-24

@@ -13,7 +13,7 @@ from gisfarm.model import NODE_STATES, GPUModel
 from gisfarm.model.nodes import parse_state_counts, sum_by_model
 
 # What an admin must see first.
-_URGENCY = {state: rank for rank, state in enumerate(reversed(NODE_STATES))}
+_URGENCY: dict[str, int] = {state: rank for rank, state in enumerate(reversed(NODE_STATES))}
 
 
 class NodeFilter(NamedTuple):
