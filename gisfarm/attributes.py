@@ -150,6 +150,8 @@ JOBMANAGER = Kind(
         _COLLECTED_AT,
         _VALID_UNTIL,
         _HEALTH,
+        Attribute(150, "farmReservationCount", "integer", "reservation_count", "Reservations",
+                  "Reservations and downtimes; absent where the batch system's are unknown"),
         Attribute(12, "farmHealthInfo", "text", "health_info", "Trouble",
                   "Why the health is not ok", multiple=True),
     ),
@@ -203,6 +205,10 @@ QUEUE = Kind(
         Attribute(112, "farmNodeGroup", "text", "node_groups", "Usable nodes",
                   "Usable nodes of one size, such as: 4 x 32 CPUs, 64000 MB, 2 GPUs",
                   multiple=True),
+        Attribute(151, "farmBooking", "text", "bookings", "Booked",
+                  "What reservations take from the queue, and when", multiple=True),
+        Attribute(152, "farmDefaultWallClockTime", "seconds", "default_wall_seconds",
+                  "Default time", "Wall-clock time of a job that states none, seconds"),
         Attribute(32, "farmArchitecture", "text", "architectures", "Architecture",
                   "Of the nodes", multiple=True),
         Attribute(33, "farmOperatingSystem", "text", "operating_systems", "Operating system",
@@ -273,6 +279,7 @@ JOB = Kind(
                   "Seconds run so far; may lag by a minute or 5%, whichever is more"),
         Attribute(73, "farmExecHost", "text", "hosts", "Nodes",
                   "A node that the job runs on", multiple=True, separator=" "),
+        Attribute(165, "farmVO", "text", "vo", "VO", "Virtual organization that the job runs for"),
     ),
     inherited=(_SITE, _JOBMANAGER, _QUEUE),
     leading="""
@@ -314,16 +321,47 @@ NODE = Kind(
     """,
     is_private=True,
 )
+
+RESERVATION = Kind(
+    6, "farmReservation", "reservation", "A reservation or downtime, active or to come",
+    Attribute(153, "farmReservationName", "text", "name", "Name",
+              "Its name, or a stand-in where that would give someone away"),
+    (
+        Attribute(154, "farmReservationKind", "text", "kind", "Kind", "maintenance or reserved"),
+        JOB.columns["start_time"]._replace(key="start", label="Start", meaning="When it starts"),
+        Attribute(155, "farmEndTime", "time", "end", "End", "When it ends; absent if never"),
+        JOB.columns["cpus"]._replace(meaning="CPUs that it holds"),
+        Attribute(156, "farmReservationQueue", "text", "queues", "Queues",
+                  "Every queue that it touches", multiple=True, separator=" "),
+        Attribute(157, "farmWholeFarm", "boolean", "whole_farm", "Whole farm",
+                  "Whether it leaves other jobs nowhere to run"),
+        Attribute(158, "farmRecurrence", "text", "recurrence", "Repeats",
+                  "Such as: every week (Europe/Rome); or floating, where its start stays ahead"),
+        Attribute(159, "farmReservedNodeCount", "integer", "node_count", "Nodes held",
+                  "Nodes that it holds, wholly or in part"),
+        Attribute(160, "farmReservationInfo", "text", "reason", "Reason",
+                  "The reason of a downtime that the site declares"),
+        Attribute(161, "farmReservationLocalName", "text", "local_name", "Own name",
+                  "Its name in the batch system, where it has a stand-in", privacy="personal"),
+        Attribute(162, "farmReservedFor", "text", "reserved_for", "For",
+                  "A user, group or account that may use it",
+                  multiple=True, privacy="personal", separator=" "),
+        Attribute(163, "farmReservedNodes", "text", "nodes", "Nodes",
+                  "Its nodes, as a host list", privacy="personal"),
+    ),
+    inherited=(_SITE, _JOBMANAGER),
+    leading="site jobmanager name kind start end cpus queues",
+)
 # fmt: on
 
 # Further kinds, directly below a jobmanager. For the noun `rack`, each of `Farm.racks` is rendered
 # by farm/rack.ldif.j2, and `gisfarm racks`, /racks and /api/racks list them. Such a kind inherits
 # the site and the jobmanager.
-FARM_PARTS: tuple[Kind, ...] = ()
+FARM_PARTS: tuple[Kind, ...] = (RESERVATION,)
 
 KINDS = (SITE, JOBMANAGER, QUEUE, JOB, NODE, *FARM_PARTS)
 # The kinds whose command and page are made from this table alone, by their plural.
-LISTED_KINDS = {kind.plural: kind for kind in (JOBMANAGER, *FARM_PARTS)}
+LISTED_KINDS = {kind.plural: kind for kind in (JOBMANAGER, *FARM_PARTS) if kind is not RESERVATION}
 # A kind may give an attribute of an earlier kind its own key and words.
 _BY_NAME = {one.name: one for kind in reversed(KINDS) for one in kind.attributes}
 ATTRIBUTES = tuple(sorted(_BY_NAME.values()))

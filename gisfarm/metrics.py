@@ -56,6 +56,10 @@ METRICS = {
     "last_day_gpu_seconds": "Likewise GPU time.",
     "last_day_sampled_seconds": "How much of the last 24 hours has samples.",
     "last_day_changes": "Changes of nodes, queues, limits and reservations in the last 24 hours.",
+    "maintenance_start_timestamp_seconds": "When the current or next maintenance starts. "
+    "The scope is farm where it stops all, and else part.",
+    "maintenance_end_timestamp_seconds": "When that maintenance ends, if it has an end.",
+    "maintenance_cpus": "The CPUs that it takes.",
     "receiver_up": "Whether job reports are being received.",
     "receiver_datagrams_total": "Datagrams that arrived, by what became of them.",
     "receiver_lost_datagrams": "Datagrams that sequence numbers show to be missing.",
@@ -97,6 +101,13 @@ class Usage(NamedTuple):
     node_states: Sequence[str] = ()
 
 
+class Maintenance(NamedTuple):
+    start: Optional[int]
+    end: Optional[int]
+    cpus: Optional[int]
+    is_total: bool
+
+
 def jobmanager_samples(
     labels: Labels, health: str, collected_at: int | None, valid_until: int | None, usage: Usage
 ) -> Iterator[Sample]:
@@ -121,6 +132,16 @@ def queue_samples(
         yield Sample("queue_nodes", usage.total_nodes, labels)
         yield Sample("queue_estimated_wait_seconds", estimated_wait, labels)
         yield Sample("queue_worst_wait_seconds", worst_wait, labels)
+
+
+def maintenance_samples(labels: Labels, coming: Iterable[Maintenance]) -> Iterator[Sample]:
+    """Of each scope, the first to start."""
+    latest_first = sorted(coming, key=lambda one: one.start or 0, reverse=True)
+    for is_total, one in {one.is_total: one for one in latest_first}.items():
+        own = {**labels, "scope": "farm" if is_total else "part"}
+        yield Sample("maintenance_start_timestamp_seconds", one.start, own)
+        yield Sample("maintenance_end_timestamp_seconds", one.end, own)
+        yield Sample("maintenance_cpus", one.cpus, own)
 
 
 def _usage_samples(level: str, labels: Labels, usage: Usage) -> Iterator[Sample]:
@@ -220,6 +241,10 @@ def _samples(snapshot: Snapshot) -> Iterator[Sample]:
     # No users: every account on the machine can read the file.
     if farm.sees_all_jobs and not snapshot.expired:
         yield from share_samples(labels, farm.jobs, "vo")
+    coming = (one for one in farm.reservations if one.is_maintenance)
+    yield from maintenance_samples(
+        labels, (Maintenance(one.start, one.end, one.cpus, one.is_total) for one in coming)
+    )
     for queue in farm.queues:
         yield from queue_samples(
             {**labels, "queue": queue.name},

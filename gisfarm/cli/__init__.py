@@ -26,6 +26,7 @@ COMMANDS = {
     "queues": "list the queues in the directory",
     "jobs": "list the jobs in the directory",
     "nodes": "list the nodes in the directory: which are down, why and since when",
+    "reservations": "list reservations and coming maintenance",
     **{name: f"list the {name} in the directory" for name in LISTED_KINDS},
     "usage": "tell who uses the farm now: CPUs and GPUs by VO or user",
     "match": "rank the queues for a job",

@@ -21,7 +21,8 @@ _DATES = (
 )
 _WEEKDAY = r"(?:(?P<weekday>mon|tue|wed|thu|fri|sat|sun)[a-z]*\.? )?"
 _CLOCK = (
-    r"(?:(?:t| | at )(?P<hour>\d\d?)(?:[:.h](?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:\.\d+)?)?)?"
+    r"(?:(?:t| | at )(?P<hour>\d\d?)"
+    r"(?:[:.h](?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:\.\d+)?)?)?"
     r"(?: ?(?P<half>[ap])\.?m\.?)?(?![\d:]))?(?: ?(?P<zone>[-+a-z]\S*))?"
 )
 # Those that the zone database lacks, and that have one usual meaning.

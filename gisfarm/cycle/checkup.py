@@ -9,6 +9,7 @@ from itertools import chain
 from gisfarm.config import Settings
 from gisfarm.cycle.batch_systems import BatchSystem, choose_batch_systems
 from gisfarm.cycle.overrides import apply_overrides, unknown_queues
+from gisfarm.cycle.reservations import check_reservations, unknown_in_downtimes, with_reservations
 from gisfarm.errors import Finding, GisfarmError
 from gisfarm.formats import counted
 from gisfarm.model import Farm, Job, JobCounts, Node, Queue, Snapshot
@@ -52,22 +53,27 @@ def check_templates(settings: Settings) -> Iterator[Finding]:
 
 
 def check_batch_systems(settings: Settings) -> Iterator[Finding]:
-    answers = []
+    answers, farms = [], {}
     for system in choose_batch_systems(settings):
         try:
             runner = system.new_runner()
             collected = system.first_answer or system.collect(runner, None)
             answers.append((system.settings, collected))
-            for finding in _check_batch_system(system, runner, collected):
+            farms[system.name] = collected
+            for finding in _check_batch_system(settings, system, runner, collected):
                 yield finding._replace(message=f"{system.name}: {finding.message}")
         except GisfarmError as error:
             remedy = error.remedy or "check that the server is up and the command works by hand"
             yield Finding("critical", f"{system.name}: {error}", remedy)
     yield from unknown_queues(settings, answers)
+    yield from unknown_in_downtimes(settings, farms)
 
 
-def _check_batch_system(system: BatchSystem, runner: Runner, collected: Farm) -> Iterator[Finding]:
+def _check_batch_system(
+    settings: Settings, system: BatchSystem, runner: Runner, collected: Farm
+) -> Iterator[Finding]:
     farm = apply_overrides(collected, system.settings, runner.now, runner.zone)
+    farm = with_reservations(farm, settings, system.name, runner.now, runner.zone, None)
     yield Finding(
         "ok",
         f"{farm.lrms_type} {farm.lrms_version or ''} answers, with {len(farm.queues)} queues, "
@@ -85,6 +91,7 @@ def _check_batch_system(system: BatchSystem, runner: Runner, collected: Farm) ->
             "mend the cause named; if it is gisfarm's, report it with `gisfarm capture`",
         )
     yield from _check_usable_nodes(farm, system.settings.max_lost_percent)
+    yield from check_reservations(farm, runner.now)
     yield from _check_homogeneity(farm)
 
 

@@ -13,6 +13,7 @@ from gisfarm.cycle.backlog import Backlog, Cursor
 from gisfarm.cycle.batch_systems import BatchSystem
 from gisfarm.cycle.last_good import LastGood, LastGoodFile
 from gisfarm.cycle.overrides import apply_overrides, without_hidden_queues
+from gisfarm.cycle.reservations import with_reservations
 from gisfarm.errors import CollectionError, GisfarmError, StateError
 from gisfarm.grid import add_grid_information
 from gisfarm.grid.cache import Cache
@@ -90,6 +91,9 @@ class Observation:
         except CollectionError as error:
             self.snapshot = self._stale(error)
             self._hide_in_stale_data()
+            # A downtime is often the very reason why the batch system does not answer.
+            old = self.snapshot.farm
+            self.snapshot = replace(self.snapshot, farm=self._with_reservations(old, old))
             message = f"{self.snapshot.name} is stale: {error}"
             self.complaints.append(GisfarmError(message, remedy=error.remedy))
             return
@@ -102,7 +106,8 @@ class Observation:
 
     def enrich(self) -> None:
         farm = apply_overrides(self.collected, self.system.settings, self._now, self.runner.zone)
-        snapshot = replace(self.snapshot, farm=farm)
+        earlier = self._previous.snapshot.farm if self._previous else None
+        snapshot = replace(self.snapshot, farm=self._with_reservations(farm, earlier))
         self.snapshot = add_grid_information(self._settings, snapshot, self._grid_cache)
         self.complaints += [
             GisfarmError(f"{snapshot.name} is degraded: {problem}")
@@ -161,6 +166,10 @@ class Observation:
             cursor._replace(seen_at=self._now),
         )
         self._file.save(last_good)
+
+    def _with_reservations(self, farm: Farm, earlier: Farm | None) -> Farm:
+        name, zone = self.system.name, self.runner.zone
+        return with_reservations(farm, self._settings, name, self._now, zone, earlier)
 
     def _stale(self, error: CollectionError) -> Snapshot:
         stale = replace(self.snapshot, failure=Problem(error.public_message))

@@ -14,6 +14,7 @@ from gisfarm.cycle.batch_systems import choose_batch_systems
 from gisfarm.cycle.observation import Observation
 from gisfarm.cycle.overrides import unknown_queues
 from gisfarm.cycle.request import Request
+from gisfarm.cycle.reservations import unknown_in_downtimes
 from gisfarm.errors import EXIT_FAILED, EXIT_OK, EXIT_UNHEALTHY, GisfarmError, StateError
 from gisfarm.model import Snapshot
 from gisfarm.state import LockedError, locked
@@ -72,9 +73,13 @@ def run(settings: Settings, request: Request) -> Outcome:
         for seen in fresh:
             seen.enrich()
         answered = [(seen.system.settings, seen.collected) for seen in fresh]
+        farms = {seen.system.name: seen.collected for seen in fresh}
         remarks = [
             GisfarmError(finding.message, remedy=finding.remedy)
-            for finding in unknown_queues(settings, answered)
+            for finding in (
+                *unknown_queues(settings, answered),
+                *unknown_in_downtimes(settings, farms),
+            )
         ]
 
         # Compare: find what has happened since the last run. The waits learn from that.

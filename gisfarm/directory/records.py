@@ -83,6 +83,7 @@ class PublishedJobManager(NamedTuple):
     suspended_jobs: Optional[int]
     attributes: Attributes
     used_cpus: Optional[int]
+    reservation_count: Optional[int]
     total_nodes: Optional[int]
     usable_nodes: Optional[int]
     gpu_groups: tuple[str, ...]
@@ -141,6 +142,8 @@ class PublishedQueue(NamedTuple):
     min_job_gpus: Optional[int]
     min_wall_seconds: Optional[int]
     min_memory_mb: Optional[int]
+    bookings: tuple[str, ...]
+    default_wall_seconds: Optional[int]
 
 
 @_completed(JOB)

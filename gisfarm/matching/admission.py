@@ -111,6 +111,13 @@ def _limits_passed(queue: PublishedQueue, size: Size) -> Iterator[Reason]:
 def _lack_of_nodes(queue: PublishedQueue, size: Size) -> Iterator[Reason]:
     """Each need may be met by some node, and yet no set of nodes meets them all."""
     groups = list(filter(None, map(NodeGroup.parse, queue.node_groups)))
+    if groups and not has_nodes_for(queue, size, groups):
+        shown = "; ".join(map(str, groups[:5])) + "; ..." * (len(groups) > 5)
+        yield Reason(f"nodes for {size}", f"its usable nodes are {shown}")
+
+
+def has_nodes_for(queue: PublishedQueue, size: Size, groups: Sequence[NodeGroup]) -> bool:
+    """Whether the job fits on these nodes, within the queue's limits."""
     suitable = [
         one._replace(cpus=min(one.cpus, queue.max_cpus_per_node or one.cpus))
         for one in groups
@@ -122,12 +129,10 @@ def _lack_of_nodes(queue: PublishedQueue, size: Size) -> Iterator[Reason]:
     most_nodes = size.nodes or tightest(queue.max_job_nodes, size.gpus or None)
     widest = sorted(suitable, key=lambda one: (one.cpus, one.gpus), reverse=True)
     choices = (_offered(order, most_nodes) for order in (widest, _gpus_first(widest, size.gpus)))
-    if groups and not any(
+    return any(
         nodes >= (size.nodes or 1) and cpus >= size.cpus and gpus >= size.gpus
         for nodes, cpus, gpus in choices
-    ):
-        shown = "; ".join(map(str, groups[:5])) + "; ..." * (len(groups) > 5)
-        yield Reason(f"nodes for {size}", f"its usable nodes are {shown}")
+    )
 
 
 def _gpus_first(groups: Sequence[NodeGroup], gpus: int) -> list[NodeGroup]:

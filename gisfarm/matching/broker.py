@@ -11,14 +11,17 @@ from pathlib import Path
 from gisfarm.attributes import JOBMANAGER, QUEUE
 from gisfarm.config import Settings, load_settings
 from gisfarm.directory.reader import PublishedQueue, Reader
+from gisfarm.formats import iso_time
 from gisfarm.matching.admission import CHECKED, Authorization, Gatekeeper, Reason, refusals
 from gisfarm.matching.request import Needs, Request, read_request
+from gisfarm.matching.reservations import BOOKED, earliest_start
 from gisfarm.matching.vocabulary import Offer
 
 # What every answer needs, whatever the job asks about.
 _ALWAYS_READ = {
     *("farmValidUntil", "farmContactString", "farmFreeCPUs", "farmEstimatedWait", "farmWorstWait"),
     *CHECKED,
+    *BOOKED,
 }
 # A queue that lacks one of its own counts must not be given its jobmanager's.
 _FROM_JOBMANAGER = [
@@ -87,14 +90,18 @@ def match_queues(
 
 def _sorted_out(queues: list[PublishedQueue], request: Request, notes: list[str]) -> MatchResult:
     gatekeeper, now = Gatekeeper(queues, request.vo, request.subject), time.time()
-    matches, rejections = [], []
+    matches, rejections, delayed = [], [], []
     unchecked: Counter[tuple[str, str]] = Counter()
     asks_memory = "farmMaxMemoryMB" in request.sources
     asks_nodes = request.size.nodes or request.size.cpus_per_node
-    for queue in queues:
+    for published in queues:
+        start = earliest_start(published, request.size, int(now))
+        queue = _with_reserved_waits(published, request, int(now), start)
         offer, admission = _offer(queue), gatekeeper.admission(queue)
         place = (queue.site, queue.jobmanager.id, queue.name, queue.contact)
         reasons = list(_reasons(queue, offer, request, now))
+        if start is None and not reasons:
+            reasons.append(Reason("reservations", "they never leave its nodes free for that long"))
         if not admission.authorization:
             reasons.append(Reason("authorization", admission.reason))
         if reasons or not admission.authorization:
@@ -102,6 +109,8 @@ def _sorted_out(queues: list[PublishedQueue], request: Request, notes: list[str]
             continue
         figures = (queue.free_cpus, queue.estimated_wait_seconds, queue.worst_wait_seconds)
         matches.append(Match(*place, request.rank.number(offer), *figures, admission.authorization))
+        if start and start > now:
+            delayed.append(f"{queue.name} at {queue.site} before {iso_time(start)}")
         if admission.reason:
             unchecked["authorization", admission.reason] += 1
         if asks_memory and not {"farmMaxMemoryMB", "farmNodeMemoryMB"} & offer.keys():
@@ -110,11 +119,36 @@ def _sorted_out(queues: list[PublishedQueue], request: Request, notes: list[str]
             unchecked["the size of the nodes", "they do not publish it"] += 1
 
     matches.sort(key=lambda one: (one.rank is None, -(one.rank or 0), -(one.free_cpus or 0)))
+    if delayed:
+        more = f", and delay it in {len(delayed) - 1} more" if delayed[1:] else ""
+        notes.append(f"reservations keep the job from starting in {delayed[0]}{more}")
     for (what, reason), count in unchecked.items():
         notes.append(f"{what} was not checked for {count} of the matches: {reason}")
     if unranked := sum(one.rank is None for one in matches):
         notes.append(f"Rank is not a number for {unranked} of the matches, which come last")
     return MatchResult(tuple(matches), tuple(rejections), tuple(notes))
+
+
+def _with_reserved_waits(
+    queue: PublishedQueue, request: Request, now: int, start: int | None
+) -> PublishedQueue:
+    """A job whose turn comes when reservations are in its way waits on, until they are not."""
+    if not queue.bookings or start is None:
+        return queue
+    likely, worst = (
+        None if wait is None else earliest_start(queue, request.size, now + wait)
+        for wait in (queue.estimated_wait_seconds, queue.worst_wait_seconds)
+    )
+    if likely is None and start > now:
+        likely = start
+    waits = {"farmEstimatedWait": likely and likely - now, "farmWorstWait": worst and worst - now}
+    attributes = {name: one for name, one in queue.attributes.items() if name not in waits}
+    attributes.update({name: [str(wait)] for name, wait in waits.items() if wait is not None})
+    return queue._replace(
+        estimated_wait_seconds=waits["farmEstimatedWait"],
+        worst_wait_seconds=waits["farmWorstWait"],
+        attributes=attributes,
+    )
 
 
 def _offer(queue: PublishedQueue) -> Offer:

@@ -73,13 +73,10 @@ def bookings_of(
     queue: str,
     machines: Sequence[Node],
     parts: Sequence[Node],
-    reservations: Sequence[Reservation],
+    touching: Sequence[Reservation],
     now: int,
 ) -> list[Booking]:
     """`machines` are what a job of the queue could get, and `parts` the nodes that they are of."""
-    touching = [one for one in reservations if queue in one.queues]
-    if not touching:
-        return []
     stops = tuple(_hold(one, now) for one in touching if queue in one.stopped_queues)
     usable = {node.name: node for node in parts if node.usable}
     sizes = {node.host or node.name: node for node in machines if node.cpus}
@@ -87,7 +84,9 @@ def bookings_of(
     for one in touching:
         shares, whole, taken = dict(one.node_shares), _hold(one, now), Counter[str]()
         for node in filter(None, map(usable.get, one.node_names)):
-            taken[node.host or node.name] += shares.get(node.name, node.cpus or 0)
+            # The machines already lack what a node counts as reserved.
+            if not (node.reserved_cpus and one.is_active(now + 60)):
+                taken[node.host or node.name] += shares.get(node.name, node.cpus or 0)
         for name, cpus in taken.items():
             if cpus and name in sizes:
                 is_whole = cpus >= (sizes[name].cpus or 0)

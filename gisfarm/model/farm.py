@@ -65,6 +65,8 @@ class Farm:
     knows_rules: bool = True
     # Those that are active or yet to come.
     reservations: tuple[Reservation, ...] = ()
+    # False where the batch system was not asked for them, or did not tell them all.
+    knows_reservations: bool = False
     # Where several keep jobs, all of them, the silent ones too.
     servers: tuple[Server, ...] = ()
     # True where the batch system lists its servers, and so may drop one that has died.

@@ -8,6 +8,7 @@ from gisfarm.attributes import FARM_PARTS
 from gisfarm.config import Settings
 from gisfarm.ldif import Entry
 from gisfarm.model import Job, Node, NodeGroup, Queue, Snapshot
+from gisfarm.model.bookings import Booking, bookings_of
 from gisfarm.model.nodes import state_counts
 from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import Tree
@@ -39,12 +40,17 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
             capacity=farm.capacity(queue),
             jobs=farm.job_counts(queue),
             node_groups=groups[queue.node_names],
+            bookings=_bookings(snapshot, queue),
         )
 
     queues = {queue.name: queue_entry(queue) for queue in farm.queues}
     parts = [
         renderer.entry(
-            f"farm/{kind.noun}.ldif.j2", parent=root.dn, jobmanager=snapshot, **{kind.noun: part}
+            f"farm/{kind.noun}.ldif.j2",
+            parent=root.dn,
+            jobmanager=snapshot,
+            personal_data=settings.personal_data,
+            **{kind.noun: part},
         )
         for kind in FARM_PARTS
         for part in getattr(farm, kind.plural)
@@ -60,6 +66,14 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
 
     entries = (root, *queues.values(), *parts)
     return Tree(tuple(parents), entries, job_entry, node_entry=node_entry, nodes=farm.nodes)
+
+
+def _bookings(snapshot: Snapshot, queue: Queue) -> list[Booking]:
+    farm = snapshot.farm
+    if not (touching := [one for one in farm.reservations if queue.name in one.queues]):
+        return []
+    machines, parts = farm.nodes_for_a_job(queue), farm.nodes_of(queue)
+    return bookings_of(queue.name, machines, parts, touching, snapshot.collected_at or 0)
 
 
 def _groups_of(usable: list[Node]) -> list[NodeGroup]:

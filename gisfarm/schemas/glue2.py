@@ -76,7 +76,9 @@ def _endpoint_facts(snapshot: Snapshot, settings: Settings) -> dict[str, object]
     if settings.glue.subjects:
         lists = {id(queue.authorized_subjects): queue.authorized_subjects for queue in queues}
         rules += _subject_rules(sorted(set().union(*lists.values())))
+    downtimes = (one for one in snapshot.farm.reservations if one.is_maintenance and one.is_total)
     return {
+        "downtime": next(downtimes, None),
         "status": best,
         "health": "unknown" if snapshot.expired or snapshot.collected_at is None else health,
         "rules": tuple(rules) or ("NONE",) * any(queue.restricted for queue in queues),

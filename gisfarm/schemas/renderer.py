@@ -25,6 +25,7 @@ from jinja2.bccache import Bucket
 from gisfarm import __version__
 from gisfarm.errors import ConfigError, StateError
 from gisfarm.formats import iso_time
+from gisfarm.hostlists import fold
 from gisfarm.ldif import Entry, escape_dn_value
 from gisfarm.state import load_disposable, save_disposable
 from gisfarm.textfiles import read_text
@@ -103,7 +104,7 @@ class Renderer:
             bytecode_cache=self._compiled,
         )
         self.environment.filters.update(
-            time=generalized_time, iso_time=iso_time, verbatim=_Verbatim
+            time=generalized_time, iso_time=iso_time, fold=fold, verbatim=_Verbatim
         )
 
     def entries(self, name: str, **context: object) -> list[Entry]:

@@ -97,6 +97,9 @@ def _impersonal_farm(farm: Farm) -> Farm:
         nodes=tuple(map(_without_reason, farm.nodes)),
         finished_jobs=(),
         account_users=(),
+        reservations=tuple(
+            one._replace(name=one.public_name, reserved_for=()) for one in farm.reservations
+        ),
         problems=tuple(Problem(problem.public) for problem in farm.problems),
     )
 

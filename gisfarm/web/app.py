@@ -19,7 +19,7 @@ from gisfarm import __version__, metrics
 from gisfarm.attributes import LISTED_KINDS
 from gisfarm.config.web import WebSettings
 from gisfarm.errors import DirectoryError, GisfarmError
-from gisfarm.web.documents import job, jobs, nodes, queues, reports, usage
+from gisfarm.web.documents import job, jobs, nodes, queues, reports, reservations, usage
 from gisfarm.web.documents.rows import Document
 from gisfarm.web.filters import prepare_templates
 from gisfarm.web.query import ForbiddenError, Query, RequestError
@@ -37,6 +37,7 @@ DOCUMENTS: dict[str, Callable[[Sources, Query], Document]] = {
     "nodes": nodes.nodes,
     "usage": usage.usage,
     "changes": usage.changes,
+    "reservations": reservations.reservations,
     **{name: functools.partial(queues.listed, kind) for name, kind in LISTED_KINDS.items()},
 }
 _TITLES = {400: "That request makes no sense", 403: "Not shown here", 404: "Not found"}
@@ -65,7 +66,10 @@ def create_app(sources: Sources, *, is_on_loopback: bool = True) -> Flask:
         with sources.catalog.serving():
             document = DOCUMENTS[name](sources, Query(request.args))
             return render_template(
-                "listed.html" if name in LISTED_KINDS else f"{name}.html", page=name, **document
+                "listed.html" if name in LISTED_KINDS else f"{name}.html",
+                page=name,
+                coming=reservations.coming_maintenance(sources, request.args.get("site")),
+                **document,
             )
 
     def api(name: str) -> Response:

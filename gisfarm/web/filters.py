@@ -19,6 +19,7 @@ from gisfarm.formats import UNKNOWN, counted, duration, megabytes, percent
 from gisfarm.history.record import OUTCOMES
 from gisfarm.web import formats, plots
 from gisfarm.web.documents.queues import SPANS
+from gisfarm.web.documents.reservations import HORIZONS
 from gisfarm.web.documents.rows import Document
 from gisfarm.web.documents.usage import PERIODS
 from gisfarm.web.sources import Sources
@@ -26,8 +27,8 @@ from gisfarm.web.timeline import timeline, waited
 
 _TONES = {
     "good": "ok up production running completed succeeded open",
-    "calm": "idle submitted",
-    "warn": "degraded queueing draining held suspended timeout preempted lost",
+    "calm": "reserved idle submitted",
+    "warn": "maintenance degraded queueing draining held suspended timeout preempted lost",
     "bad": "stale closed failed killed out_of_memory node_fail",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
@@ -60,6 +61,7 @@ def prepare_templates(environment: Environment, sources: Sources) -> None:
         NUMBERS=NUMBERS,
         OUTCOMES=OUTCOMES,
         SPANS=SPANS,
+        HORIZONS=HORIZONS,
         PERIODS=PERIODS,
     )
 

@@ -6,7 +6,7 @@ from gisfarm.attributes import ATTRIBUTES
 from gisfarm.config import Settings
 from gisfarm.errors import ConfigError
 from gisfarm.ldif import parse_dn
-from gisfarm.model import GridIdentity, Node, Queue, Window
+from gisfarm.model import GridIdentity, Node, Queue, Reservation, Window
 from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import tree_of
 from tests.core.test_ldif import TEXT
@@ -89,9 +89,13 @@ def test_a_site_adds_to_a_bundled_template(tmp_path):
 
 @pytest.mark.parametrize("personal_data", [True, False])
 def test_personal_attributes_can_be_left_out(personal_data):
-    farm = sample_farm(queues=(Queue("short", authorized_subjects=("/CN=Ann",)),))
+    booked = (Reservation("ann_1", "reserved", 1, 2, ("n",), 1, ("ann",), alias="reserved-1"),)
+    farm = sample_farm(
+        queues=(Queue("short", authorized_subjects=("/CN=Ann",)),), reservations=booked
+    )
     tree = tree_of(sample_snapshot(farm), "farm", Settings(personal_data=personal_data), Renderer())
     job = sample_job(grid=GridIdentity("id", "/CN=Ann", "kelp", "[]"))
+    job = job._replace(pending_detail="n3")
     names = {name for entry in (*tree.entries, tree.job_entry(job)) for name in entry.attributes}
     guarded = {attribute.name for attribute in ATTRIBUTES if attribute.privacy != "public"}
     names.update(tree.node_entry(Node("n", False, 1, 0, reason="ask ann")).attributes)

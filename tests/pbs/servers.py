@@ -51,7 +51,7 @@ class Server(Runner):
             " ".join(argv): Result(answer.stdout_file.read_text("utf-8"), "", answer.exit_code)
             for argv, answer in answers_of(RECORDINGS / recording).items()
         }
-        self.answers.update(answers or {})
+        self.answers.update({"pbs_rstat -f": Result("", "", 0), **(answers or {})})
 
     def has(self, program):
         return True

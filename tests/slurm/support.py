@@ -107,6 +107,7 @@ class TextRunner(Runner):
 
     def __init__(self, **answers):
         usual = {"squeue": "", "config": CONFIG, "partitions": partition(), "nodes": node()}
+        usual["reservations"] = "No reservations in the system\n"
         self._answers = {**usual, "getent": "users:x:100:\n", "id": "root\n", **answers}
         self.calls = []
 

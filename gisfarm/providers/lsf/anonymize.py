@@ -12,7 +12,7 @@ from gisfarm.providers.lsf import completeness, long_listing, nodes, queues, val
 from gisfarm.providers.lsf.groups import KEYWORDS, NO_GROUPS, members, parse_groups
 from gisfarm.providers.lsf.jobs import BASIC_FIELDS, FIELDS, GPUS_OF_HOST, json_records
 from gisfarm.providers.lsf.output import RULE, parse_product, table, tidy
-from gisfarm.providers.lsf.reservations import NO_RESERVATIONS, parse_reservations
+from gisfarm.providers.lsf.reservations import NO_RESERVATIONS, parse_rows
 from gisfarm.providers.lsf.values import Calendar
 
 _RULE = "\n" + "-" * 78 + "\n"
@@ -123,10 +123,12 @@ class Anonymizer:
         yield f"SECURE_JOB_INFO_LEVEL = {completeness.parse_security_level(text)}"
 
     def _reservations(self, text: str) -> Iterator[str]:
-        yield "RSVID RSV_HOSTS TIME_WINDOW"
-        for window, unused in parse_reservations(text):
-            hosts = (f"{self._alias('host', host)}:0/{slots}" for host, slots in unused.items())
-            yield f"- {' '.join(hosts)} {window}"
+        yield "RSVID TYPE USER RSV_HOSTS TIME_WINDOW"
+        for name, kind, user, window, slots in parse_rows(text):
+            users = ",".join(self._alias("user", one) for one in user.split(","))
+            hosts = (f"{self._alias('host', host)}:{n}/{of}" for host, (n, of) in slots.items())
+            start = f"{self._alias('reservation', name)} {kind or 'user'} {users}"
+            yield f"{start} {' '.join(hosts)} {window}"
 
     def _roll(self, text: str) -> Iterator[str]:
         yield completeness.HEADING

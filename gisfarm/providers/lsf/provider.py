@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.errors import CollectionError, Finding
-from gisfarm.model import AccessList, Farm, FinishedJob, Problem, Queue
+from gisfarm.model import AccessList, Farm, FinishedJob, Problem, Queue, Reservation
 from gisfarm.providers.base import Aliases, Provider
 from gisfarm.providers.lsf import nodes, queues
 from gisfarm.providers.lsf.completeness import (
@@ -32,7 +32,7 @@ from gisfarm.providers.lsf.output import (
     read,
     read_unless,
 )
-from gisfarm.providers.lsf.reservations import NO_RESERVATIONS, reserved_slots
+from gisfarm.providers.lsf.reservations import NO_RESERVATIONS, read_reservations
 from gisfarm.providers.lsf.values import Calendar
 from gisfarm.runner import Command, Runner
 from gisfarm.runner.base import CUT_OFF
@@ -82,7 +82,7 @@ class LsfProvider(Provider):
         records = read(long_queues, lambda text: queues.parse_queues(text, zone, now))
         machines = read(lshosts, nodes.parse_machines)
         farm_queues, batch_hosts = self._queues_and_hosts(records, machines)
-        booked = self._booked_slots()
+        reservations, booked = self._reservations()
         is_any_closed = any(host.status in nodes.CLOSED_BY_HAND for host in batch_hosts)
         comments = self._of_hosts(["-l"], nodes.parse_comments) if is_any_closed else {}
         gpus = self._of_hosts(["-gpu", "-w"], nodes.parse_gpus) if product.has_json else {}
@@ -108,6 +108,8 @@ class LsfProvider(Provider):
             sees_all_jobs=not hides_jobs,
             finished_jobs_kept_seconds=0 if "-l" in command.argv else _CLEAN_PERIOD_SECONDS,
             finished_jobs_failure=self._finished_jobs_failure,
+            reservations=tuple(reservations or ()),
+            knows_reservations=reservations is not None,
         )
 
     def checkup(self) -> Iterator[Finding]:
@@ -192,21 +194,28 @@ class LsfProvider(Provider):
         argv = ("bugroup", *self._product.group_options)
         return self._optional(argv, parse_groups, NO_GROUPS, "groups' fair shares") or {}
 
-    def _booked_slots(self) -> Mapping[str, int]:
+    def _reservations(self) -> tuple[list[Reservation] | None, Mapping[str, int]]:
+        """None where they are unknown; and by host, the empty slots that they hold now."""
         if self._product.family != "ibm":
-            return {}
-        parse = partial(reserved_slots, now=self.runner.now, zone=self.runner.zone)
-        return self._optional(("brsvs", "-w"), parse, NO_RESERVATIONS, "reservations") or {}
+            return [], {}
+        parse = partial(read_reservations, now=self.runner.now, zone=self.runner.zone)
+        argv = ("brsvs", "-w")
+        return self._optional(argv, parse, NO_RESERVATIONS, "reservations", ([], {})) or (None, {})
 
     def _optional(
-        self, argv: Sequence[str], parse: Callable[[str], T], none: re.Pattern[str], subject: str
+        self,
+        argv: Sequence[str],
+        parse: Callable[[str], T],
+        none: re.Pattern[str],
+        subject: str,
+        nothing: T | None = None,
     ) -> T | None:
         """Read a command whose failure leaves the rest sound. `none` is its word for nothing."""
         if not self.runner.has(argv[0]):
             return None
         command = self._start(*argv)
         try:
-            return read_unless(none, command, parse)
+            return read_unless(none, command, parse) or nothing
         except CollectionError as failure:
             if command.exit_code != NOT_RECORDED_EXIT_CODE:
                 public = f"{subject} are left out, since `{argv[0]}` cannot be read"

@@ -22,6 +22,12 @@ from gisfarm.providers.pbs.output import (
     read_server,
 )
 from gisfarm.providers.pbs.queues import COMMON_LIMIT, NEEDNODES, is_amount
+from gisfarm.providers.pbs.reservations import (
+    HEADING,
+    RESERVATIONS,
+    cpus_by_vnode,
+    read_reservations,
+)
 from gisfarm.providers.pbs.values import short_host
 from gisfarm.providers.pbs.windows import understood_lines
 from gisfarm.runner import Command
@@ -37,6 +43,7 @@ _IMPERSONAL = re.compile(
     r"\.(?:walltime|cput|mem|ncpus|ngpus|procs|procct|nodect|arch|os)"
     rf"|(?:default_chunk|resources_available)\.(?:arch|os|{'|'.join(GPU_MODEL_RESOURCES)})"
 )
+_OF_RESERVATION = re.compile(r"reserve_(?:state|start|end|rrule|index|count)|Resource_List\.ncpus")
 _KINDS = {"Job_Name": "job", "egroup": "group", "Account_Name": "account"}
 _HOST_LISTS = ("Mom", "properties", NEEDNODES, "Resource_List.nodes", "resources_max.nodes")
 # The words of `2:ppn=4:grid+wn07` that are neither a count nor a setting.
@@ -79,6 +86,8 @@ class _Renamer:
             return self._text([(f"Server: {self._host(short_host(name))}", server)])
         if command.argv == QUEUES:
             return self._text((f"Queue: {name}", q) for name, q in read_queues(command).items())
+        if command.argv == RESERVATIONS:
+            return "".join(self._reservation(*one) for one in read_reservations(command).items())
         if command.argv[0] == "pbsnodes":
             return self._text((self._host(name), n) for name, n in read_nodes(command).items())
         is_xml, records = read_job_records(command)
@@ -93,6 +102,20 @@ class _Renamer:
             kept = self._attributes(record).items()
             lines += [heading, *(f"    {name} = {value}" for name, value in kept), ""]
         return "".join(f"{line}\n" for line in lines)
+
+    def _reservation(self, name: str, record: Attributes) -> str:
+        kept = {key: value for key, value in record.items() if _OF_RESERVATION.fullmatch(key)}
+        place = record.get("Resource_List.place", "").split(":")
+        kept["Resource_List.place"] = ":".join(one for one in place if one in ("excl", "exclhost"))
+        vnodes = cpus_by_vnode(record.get("resv_nodes", "")).items()
+        kept["resv_nodes"] = "+".join(f"({self._host(one)}:ncpus={n})" for one, n in vnodes)
+        for kind in ("user", "group"):
+            entries = items_of(record.get(key := f"Authorized_{kind.title()}s"))
+            kept[key] = ",".join(self._acl_entry(kind, entry) for entry in entries)
+        number, _, server = name.partition(".")
+        number = number if re.fullmatch(r"[RSM]\d+", number) else "unreadable"
+        lines = "".join(f"{key} = {value}\n" for key, value in kept.items() if value)
+        return f"{HEADING}{number}.{self._host(server)}\n{lines}\n"
 
     def _xml(self, job_id: str, record: Attributes) -> str:
         groups = {"": f"<Job_Id>{job_id}</Job_Id>"}

@@ -19,6 +19,7 @@ from gisfarm.providers.pbs.completeness import (
 )
 from gisfarm.providers.pbs.jobs import JobListing
 from gisfarm.providers.pbs.output import Records, is_true, read_nodes, read_queues, read_server
+from gisfarm.providers.pbs.reservations import RESERVATIONS, read_reservations
 from gisfarm.providers.pbs.settings import PbsSettings
 from gisfarm.runner import Command, Runner
 from gisfarm.runner.replay import NOT_RECORDED_EXIT_CODE
@@ -86,6 +87,14 @@ class PbsClient:
         if finished_since is not None and self.keeps_history(survey.status):
             self.history_failure = "the job list with the history did not agree with the counters"
         return survey
+
+    def reservations(self) -> Records | None:
+        """None where the command is not there, as in an older recording."""
+        if self.is_torque:
+            return {}
+        if not self._runner.has(RESERVATIONS[0]):
+            return None
+        return read_reservations(self._runner.start(RESERVATIONS, _IN_UTC))
 
     def keeps_history(self, status: ServerStatus) -> bool:
         return self._settings.job_history and is_true(status.server.get("job_history_enable"))

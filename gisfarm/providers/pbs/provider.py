@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from gisfarm.errors import Finding
+from gisfarm.errors import CollectionError, Finding
 from gisfarm.model import Farm, Problem, Queue
 from gisfarm.providers.base import Aliases, Provider
 from gisfarm.providers.pbs.client import PbsClient, Survey
@@ -24,6 +24,7 @@ from gisfarm.providers.pbs.queues import (
     torque_placement,
     with_routes,
 )
+from gisfarm.providers.pbs.reservations import reservations_of
 from gisfarm.providers.pbs.settings import PbsSettings
 from gisfarm.providers.pbs.values import parse_duration
 from gisfarm.providers.pbs.windows import SchedulerCalendar
@@ -59,6 +60,13 @@ class PbsProvider(Provider):
             nodes = pro_nodes(records)
         queues = [self._queue(name, survey) for name in status.queues]
         jobs = tuple(job for job in listing.jobs.values() if job.queues[0] in status.queues)
+        problems = [*_problems(survey), *self._misspelt_queues(status.queues)]
+        try:
+            booked = self._client.reservations()
+        except CollectionError as error:
+            booked = None
+            problems.append(Problem("PBS does not tell what is reserved", str(error)))
+        executing = [name for name, record in status.queues.items() if not is_routing(record)]
         return Farm(
             "pbs",
             lrms_version=status.server.get("pbs_version"),
@@ -67,10 +75,15 @@ class PbsProvider(Provider):
             nodes=nodes,
             jobs=jobs,
             finished_jobs=tuple(listing.finished),
-            problems=(*_problems(survey), *self._misspelt_queues(status.queues)),
+            problems=tuple(problems),
             sees_all_jobs=not hidden,
             finished_jobs_kept_seconds=self._history_seconds(status),
             finished_jobs_failure=self._client.history_failure,
+            reservations=(
+                *reservations_of(booked or {}, records, self.runner.zone),
+                *self._calendar.dedicated_times(executing),
+            ),
+            knows_reservations=booked is not None,
         )
 
     def checkup(self) -> Iterator[Finding]:

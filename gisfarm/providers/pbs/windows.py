@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import groupby
 
-from gisfarm.model import Job, Queue, Window
+from gisfarm.model import Job, Queue, Reservation, Window
 from gisfarm.model.windows import MINUTES_PER_DAY, time_zone
 from gisfarm.runner import Runner
 
@@ -74,6 +74,17 @@ class SchedulerCalendar:
             queue = queue.stopped("it is dedicated time")
         queue = replace(queue, run_windows=windows)
         return queue if is_open else queue.stopped("its run window is shut")
+
+    def dedicated_times(self, queues: Iterable[str]) -> Iterator[Reservation]:
+        """Those that have not ended. Each stops all these queues but the dedicated ones."""
+        stopped = tuple(name for name in queues if self._kind_of(name) != "dedicated")
+        epoch = datetime(1970, 1, 1, tzinfo=time_zone(self._runner.zone))
+        for window in self._dedicated or ():
+            start, end = (epoch + timedelta(minutes=minute) for minute in window[1:3])
+            if end.timestamp() > self._runner.now:
+                span = int(start.timestamp()), int(end.timestamp())
+                name = f"dedicated-{start:%Y-%m-%d}"
+                yield Reservation(name, "maintenance", *span, stopped_queues=stopped)
 
     def lacks_windows_of(self, name: str) -> bool:
         """Whether a queue's name asks for windows from a file that cannot be read."""

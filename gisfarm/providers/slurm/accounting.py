@@ -63,6 +63,9 @@ class Sight:
     def sees_all_jobs(self) -> bool:
         return not self._cluster.hides_jobs or self._is_privileged
 
+    def sees_all_reservations(self) -> bool:
+        return not self._cluster.hides_reservations or self._is_privileged
+
     @cached_property
     def hidden_by_slurmdbd(self) -> set[str]:
         """The words of slurmdbd.conf's own PrivateData, unless this user is exempt."""

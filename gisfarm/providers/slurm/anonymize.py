@@ -29,8 +29,9 @@ _KINDS = {
     **dict.fromkeys(("ClusterName", "Cluster"), "cluster"),
 }
 _LIST_KINDS = {
-    "AllowGroups": "group",
-    **dict.fromkeys(("AllowAccounts", "DenyAccounts"), "account"),
+    "Users": "user",
+    **dict.fromkeys(("AllowGroups", "Groups"), "group"),
+    **dict.fromkeys(("AllowAccounts", "DenyAccounts", "Accounts"), "account"),
     **dict.fromkeys(("AllowQos", "DenyQos", "QOS"), "qos"),
 }
 # Being root decides what Slurm shows, and `normal` is the QOS of those who have no other.
@@ -71,7 +72,7 @@ class Anonymizer:
             elif argv in (commands.NODES, commands.FUTURE_NODES) and (pairs := node_pairs(line)):
                 yield self._node(pairs)
             elif argv == commands.RESERVATIONS:
-                yield self._pairs(reservation_pairs(line))
+                yield self._pairs(reservation_pairs(line)) or _UNREADABLE
             elif argv[0] == "sacctmgr":
                 keys = ["QoS" if key == "Name" else key for key in commands.columns(argv)]
                 yield self._cells(keys, line.split("|"), "|")
@@ -152,6 +153,9 @@ class Anonymizer:
         return value
 
     def _alias(self, kind: str, name: str) -> str:
+        # A reservation's lists shut someone out with a minus.
+        if name.startswith("-") and kind in ("user", "account"):
+            return f"-{self._alias(kind, name.lstrip('-'))}"
         # slurmdbd writes these in lower case, and slurm.conf as the admin did.
         name = name.lower() if kind in ("cluster", "qos") else name
         return name if (kind, name) in _KEPT_NAMES else self._aliases.of(kind, name)

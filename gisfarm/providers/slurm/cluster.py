@@ -29,6 +29,7 @@ class Cluster(NamedTuple):
     max_mb_per_cpu: Optional[int]
     # Whether memory is given out to jobs, as CPUs are.
     allocates_memory: bool
+    hides_reservations: bool = False
 
     @property
     def release(self) -> tuple[int, ...]:
@@ -65,6 +66,7 @@ def read_cluster(command: Command) -> Cluster:
         max_mb_per_node=parse_count(config["MaxMemPerNode"]),
         max_mb_per_cpu=parse_count(config["MaxMemPerCPU"]),
         allocates_memory="MEMORY" in (config["SelectTypeParameters"].upper() or "MEMORY"),
+        hides_reservations="reservations" in parse_names(config["PrivateData"].lower()),
     )
 
 

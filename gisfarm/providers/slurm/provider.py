@@ -23,7 +23,11 @@ from gisfarm.providers.slurm.nodes import (
 )
 from gisfarm.providers.slurm.partitions import Partition, build_queues, has_qos, read_partitions
 from gisfarm.providers.slurm.policy import needs_associations
-from gisfarm.providers.slurm.reservations import reserved_cpus
+from gisfarm.providers.slurm.reservations import (
+    build_reservations,
+    read_reservations,
+    reserved_cpus,
+)
 from gisfarm.runner import Command
 
 if TYPE_CHECKING:
@@ -68,7 +72,8 @@ class SlurmProvider(Provider):
         qos, accounts = self._policies(partitions, cluster, sight, problems)
         knows_rules = not problems
         listed = self._with_unlisted(read_nodes(show_nodes), partitions, problems)
-        reserved = reserved_cpus(self.runner, show_reservations, listed, problems)
+        booked = read_reservations(show_reservations, problems)
+        reserved = reserved_cpus(self.runner, booked or [], listed, problems)
         nodes = _nodes(listed, reserved, partitions, cluster)
         queues = tuple(build_queues(partitions, nodes, cluster, qos, accounts))
 
@@ -106,11 +111,19 @@ class SlurmProvider(Provider):
             finished_jobs_failure=failure,
             requeue_renews_submit_time=True,
             knows_rules=knows_rules,
+            reservations=tuple(
+                build_reservations(booked or [], listed, self.runner.now, self.runner.zone)
+            ),
+            knows_reservations=booked is not None and sight.sees_all_reservations(),
         )
 
     def checkup(self) -> Iterator[Finding]:
         cluster = read_cluster(self._start(commands.CONFIG))
-        if Sight(self.runner, cluster).sees_all_jobs():
+        sight = Sight(self.runner, cluster)
+        if not sight.sees_all_reservations():
+            hidden = "Slurm hides reservations from this user (PrivateData=reservations)"
+            yield Finding("warning", hidden, _BECOME_OPERATOR)
+        if sight.sees_all_jobs():
             yield Finding("ok", "Slurm shows this user all jobs")
         else:
             yield Finding("critical", _JOBS_ARE_HIDDEN, _BECOME_OPERATOR)
