@@ -162,6 +162,7 @@ def _outline(snapshot: Snapshot, now: int) -> _Outline:
         "queues": {one.name: [one.status, snapshot.status_info_of(one)] for one in farm.queues},
         "limits": {one.name: _limits(one) for one in farm.queues if farm.knows_rules},
         "reservations": {one.name: _terms(one, now) for one in farm.reservations},
+        "knows_reservations": farm.knows_reservations,
     }
 
 
@@ -268,9 +269,14 @@ def _reservation_events(old: _Outline, new: _Outline, is_whole: bool, now: int) 
         return _Event("reservation", name, what, *plans, whom, one["alias"])
 
     before, after = old["reservations"], new["reservations"]
+    knew, knows = old.get("knows_reservations"), new["knows_reservations"]
+    # One collection that cannot tell does not undo what was known.
+    new["knows_reservations"] = knew or knows
     for name, one in after.items():
         if not (was := before.get(name)):
-            yield event("added", name, one)
+            # It may have been there all along, while the batch system did not tell.
+            if knew or not knows:
+                yield event("added", name, one)
             continue
         if one["recurs"] and was["end"] and was["end"] <= now:
             was = {**was, "start": one["start"], "end": one["end"]}
@@ -281,10 +287,11 @@ def _reservation_events(old: _Outline, new: _Outline, is_whole: bool, now: int) 
     for name, was in before.items():
         if name in after:
             continue
-        if not is_whole:
-            after[name] = was
+        is_over = was["end"] and was["end"] <= now
+        if (is_whole and knows) or (is_over and not was["recurs"]):
+            yield event("ended" if is_over else "removed", name, was)
         else:
-            yield event("ended" if was["end"] and was["end"] <= now else "removed", name, was)
+            after[name] = was
 
 
 def _plan(reservation: dict[str, Any]) -> str:

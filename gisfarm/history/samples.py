@@ -138,6 +138,10 @@ def _thin(history: History, now: int) -> None:
 def drop_samples_before(history: History, instant: int) -> None:
     query = f"DELETE FROM samples WHERE {_ANY_TIER} AND end_time < ?"
     history.connection.execute(query, (instant,))
+    # Or the days that have been dropped would read as idle ones.
+    history.connection.execute("DELETE FROM levels WHERE time < ?", (instant,))
+    query = "UPDATE levels SET first_time = ? WHERE first_time < ?"
+    history.connection.execute(query, (instant, instant - HOUR))
 
 
 def sampled_clusters(history: History) -> dict[str, tuple[int, int]]:

@@ -57,6 +57,7 @@ def _share_samples(listing: Listing, jobs: Sequence[PublishedJob]) -> Iterator[S
     for place, group in itertools.groupby(jobs, itemgetter(0, 1)):
         if place in current:
             labels, own = {"site": place[0], "jobmanager": place[1]}, list(group)
+            yield from share_samples(labels, own, "vo")
             yield from share_samples(labels, [job for job in own if job.user], "user")
 
 

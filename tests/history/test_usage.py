@@ -203,8 +203,7 @@ def test_samples_thin_out_with_age_and_keep_their_sums():
         assert rows[0] <= 40 and rows[1] <= 4 * 48 and rows[2] <= 24 * 34 and rows[3] == 25
         for now in (start + 60 * DAY, start + 61 * DAY):
             apply_retention(history, 10 * DAY, now)
-    assert [one.sampled for one in usage()][:49] == [0] * 49
-    assert usage()[-2].sampled == 1
+    assert [one.sampled for one in usage()] == [1] * 11
 
 
 def test_a_history_of_release_1_opens_whole_and_has_usage(state_dir):

@@ -22,6 +22,7 @@ PERIODS = {"day": 1, "week": 7, "month": 30, "year": 365}
 _STEP_SIZES = (QUARTER, HOUR, 6 * HOUR, DAY)
 _MOST_STEPS = 200
 _MOST_DAYS = 3660
+_LATEST = 4_133_980_800
 
 
 def usage(sources: Sources, query: Query) -> Document:
@@ -63,8 +64,8 @@ def _period(query: Query, span: str) -> tuple[int, int]:
     if since is None:
         since = max(until - PERIODS[span] * DAY, DAY)
         since = local_steps(QUARTER if span == "day" else DAY)(since)[0]
-    if not 0 < until - since <= _MOST_DAYS * DAY:
-        raise RequestError(f"since: expected a time in the {_MOST_DAYS} days before until")
+    if not (0 <= since < until <= min(since + _MOST_DAYS * DAY, _LATEST)):
+        raise RequestError(f"since, until: expected at most {_MOST_DAYS} days, from 1970 to 2100")
     return since, until
 
 
