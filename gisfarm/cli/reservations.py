@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     elif reservations:
         _print_table(reservations, with_sites=len(jobmanagers) > 1)
     elif jobmanagers and not untold:
-        print("Nothing is reserved, and no maintenance is planned.")
+        print("No reservation or downtime is listed.")
     _listing.warn_of_failures(reader)
     _listing.warn_of_health(jobmanagers)
     if untold:

@@ -180,7 +180,7 @@ def check_reservations(farm: Farm, now: int) -> Iterator[Finding]:
         else:
             yield Finding("warning", message, "tell the users; `gisfarm reservations` lists all")
     if farm.knows_reservations and not coming:
-        yield Finding("ok", "no maintenance is planned")
+        yield Finding("ok", "no maintenance is listed")
 
 
 def unknown_in_downtimes(settings: Settings, farms: dict[str, Farm]) -> Iterator[Finding]:

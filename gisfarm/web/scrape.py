@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
 from gisfarm.directory.reader import Listing, PublishedJob, PublishedJobManager, PublishedQueue
+from gisfarm.directory.reservations import PublishedReservation, read_reservations
 from gisfarm.errors import DirectoryError
 from gisfarm.metrics import (
     Sample,
@@ -30,6 +32,7 @@ def scrape(sources: Sources) -> Iterator[Sample]:
     else:
         yield Sample("directory_up", 1)
         yield from _farm_samples(listing)
+        yield from _maintenance_samples(reservations)
         yield from _share_samples(listing, jobs)
     yield from history_samples(sources.settings)
     if sources.receiver:
@@ -59,6 +62,16 @@ def _share_samples(listing: Listing, jobs: Sequence[PublishedJob]) -> Iterator[S
             labels, own = {"site": place[0], "jobmanager": place[1]}, list(group)
             yield from share_samples(labels, own, "vo")
             yield from share_samples(labels, [job for job in own if job.user], "user")
+
+
+def _maintenance_samples(reservations: list[PublishedReservation]) -> Iterator[Sample]:
+    coming = defaultdict(list)
+    for one in reservations:
+        if one.is_maintenance:
+            own = Maintenance(one.start, one.end, one.cpus, bool(one.whole_farm))
+            coming[one.site, one.jobmanager].append(own)
+    for (site, jobmanager), planned in coming.items():
+        yield from maintenance_samples({"site": site, "jobmanager": jobmanager}, planned)
 
 
 def _usage(record: PublishedJobManager | PublishedQueue) -> Usage:

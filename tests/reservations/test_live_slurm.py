@@ -91,7 +91,7 @@ def test_a_job_that_a_reservation_never_lets_start(own_slurm, directory):
     assert listed()[0]["recurrence"] == "floating"
     assert start_by_match("long", 10) == pytest.approx(start_by_slurm("long", 10), abs=20)
     assert start_by_match("long", 60) is None
-    assert "no maintenance is planned" in gisfarm("doctor", expect=None).stdout
+    assert "no maintenance is listed" in gisfarm("doctor", expect=None).stdout
 
 
 def test_through_a_dead_controller(own_slurm, directory, configure, tmp_path):

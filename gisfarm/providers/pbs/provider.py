@@ -173,6 +173,12 @@ class PbsProvider(Provider):
                 "point the jobmanager's pbs.home at a readable copy, "
                 "or give these queues run_windows in the configuration",
             )
+        elif not (self._client.is_torque or self._calendar.knows_dedicated_time):
+            yield Finding(
+                "ok",
+                f"dedicated time is unknown, since {self._calendar.folder} cannot be read",
+                "if it is used, point pbs.home at a readable copy, or declare it under downtimes",
+            )
 
     def _check_torque_queues(self, queues: Records) -> Iterator[Finding]:
         configured = self._own_settings.neednodes

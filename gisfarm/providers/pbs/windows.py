@@ -86,6 +86,10 @@ class SchedulerCalendar:
                 name = f"dedicated-{start:%Y-%m-%d}"
                 yield Reservation(name, "maintenance", *span, stopped_queues=stopped)
 
+    @property
+    def knows_dedicated_time(self) -> bool:
+        return self._dedicated_file is not None
+
     def lacks_windows_of(self, name: str) -> bool:
         """Whether a queue's name asks for windows from a file that cannot be read."""
         kind = self._kind_of(name)
