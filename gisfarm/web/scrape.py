@@ -11,10 +11,12 @@ from gisfarm.directory.reader import Listing, PublishedJob, PublishedJobManager,
 from gisfarm.directory.reservations import PublishedReservation, read_reservations
 from gisfarm.errors import DirectoryError
 from gisfarm.metrics import (
+    Maintenance,
     Sample,
     Usage,
     history_samples,
     jobmanager_samples,
+    maintenance_samples,
     queue_samples,
     share_samples,
 )
@@ -26,6 +28,7 @@ def scrape(sources: Sources) -> Iterator[Sample]:
     try:
         reader = sources.reader()
         listing = reader.listing()
+        reservations = read_reservations(reader, personal=False)
         jobs = sources.catalog.jobs(reader, listing.jobmanagers).jobs
     except DirectoryError:
         yield Sample("directory_up", 0)
