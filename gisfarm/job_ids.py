@@ -21,20 +21,21 @@ class TypedId:
     def __init__(self, text: str) -> None:
         self.text = text.strip()
         parts = _ID.fullmatch(self.text)
-        self._number = parts["number"] if parts else None
+        # The digits that it starts with. None unless it has the form of an id.
+        self.number = parts["number"] if parts else None
         self._server = (parts["server"] or "").lower() if parts else ""
         listed = _tasks(parts).partition("%")[0] if parts else ""
         self._is_array = bool(parts and (listed or "[" in self.text))
         self._tasks = [] if listed in ("", "*") else list(map(_range, listed.split(",")))
         # Every id that it names, but for its very text, starts with one of these.
-        self.prefixes = [self._number + one for one in _SEPARATORS] if self._number else []
+        self.prefixes = [self.number + one for one in _SEPARATORS] if self.number else []
 
     def names(self, local_id: str) -> bool:
         if local_id == self.text:
             return True
-        if not (self._number and local_id.startswith(self._number)):
+        if not (self.number and local_id.startswith(self.number)):
             return False
-        if not (parts := _ID.fullmatch(local_id)) or parts["number"] != self._number:
+        if not (parts := _ID.fullmatch(local_id)) or parts["number"] != self.number:
             return False
         task = _tasks(parts)
         if self._tasks and not (task.isdecimal() and any(int(task) in one for one in self._tasks)):

@@ -136,9 +136,9 @@ class Reports:
         searched = ["local_id", "host", *(["task", "job"] if search_ids else [])]
         tests = [f"instr(lower({name}), lower(:search))" for name in searched]
         # A bare number is a part of all the ids that it names.
-        if not search.isdecimal() and (typed := TypedId(search)).prefixes:
+        if not search.isdecimal() and (typed := TypedId(search)).number:
             self._database.create_function("is_named", 1, typed.names)
-            tests.append("local_id IS NOT NULL AND is_named(local_id)")
+            tests.append(f"local_id GLOB '{typed.number}[^0-9]*' AND is_named(local_id)")
         conditions = {f"{_STATE} = :state": state, "task = :task": task, " OR ".join(tests): search}
         return " AND ".join([_LISTED, *(f"({sql})" for sql, value in conditions.items() if value)])
 

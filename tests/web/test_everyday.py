@@ -146,6 +146,7 @@ def test_an_id_is_found_as_people_type_it(served, page):
     page.goto(f"{served.url}history")
     assert search(page, "50") == search(page, "50_[1-9]") == ["50_1", "50_2"]
     assert search(page, "51") == ["51.srv"]
+    assert [one["id"] for one in served.json("reports?q=77.a-server*")["jobs"]] == [LONG_ID]
     page.goto(f"{served.url}job?id=15995")
     assert page.locator("h1").inner_text() == "Job 15995.srv"
     assert served.json("job?id=51")["id"] == "51.srv"
