@@ -193,6 +193,7 @@ def _terms(reservation: Reservation, now: int) -> dict[str, object]:
         "cpus": reservation.cpus,
         "for": ", ".join(reservation.reserved_for),
         "alias": reservation.alias,
+        "is_declared": reservation.is_declared,
     }
 
 
@@ -275,7 +276,7 @@ def _reservation_events(old: _Outline, new: _Outline, is_whole: bool, now: int) 
     for name, one in after.items():
         if not (was := before.get(name)):
             # It may have been there all along, while the batch system did not tell.
-            if knew or not knows:
+            if knew or not knows or one["is_declared"]:
                 yield event("added", name, one)
             continue
         if one["recurs"] and was["end"] and was["end"] <= now:
@@ -288,7 +289,7 @@ def _reservation_events(old: _Outline, new: _Outline, is_whole: bool, now: int) 
         if name in after:
             continue
         is_over = was["end"] and was["end"] <= now
-        if (is_whole and knows) or (is_over and not was["recurs"]):
+        if (is_whole and knows) or was.get("is_declared") or (is_over and not was["recurs"]):
             yield event("ended" if is_over else "removed", name, was)
         else:
             after[name] = was

@@ -4,8 +4,10 @@ from dataclasses import replace
 import pytest
 
 from gisfarm.config import load_settings
+from gisfarm.demo import RECORDING
 from gisfarm.history import recorder
 from gisfarm.history.changes import Choice, recent_changes
+from gisfarm.history.samples import sampled_clusters
 from gisfarm.history.store import open_history
 from gisfarm.model import Node, Problem, Queue
 from gisfarm.model.reservations import Recurrence, Reservation
@@ -14,7 +16,7 @@ from tests.support.command import gisfarm
 from tests.support.samples import NOON, sample_farm
 
 pytestmark = pytest.mark.usefixtures("zone")
-FARM = sample_farm()
+FARM = sample_farm(knows_reservations=True)
 N1, N2 = FARM.nodes
 TROUBLE = (Problem("some of it is missing"),)
 UPGRADE = Reservation("upgrade", "maintenance", NOON + HOUR, NOON + 2 * HOUR, ("n1", "n2"))
@@ -30,7 +32,7 @@ def lines():
 def after(*farms, every=60):
     """Each is a farm, or how it differs from the sample."""
     for number, farm in enumerate(farms):
-        collect(sample_farm(**farm) if isinstance(farm, dict) else farm, NOON + number * every)
+        collect(replace(FARM, **farm) if isinstance(farm, dict) else farm, NOON + number * every)
     return lines()
 
 
@@ -144,6 +146,30 @@ def test_what_an_incomplete_answer_lacks_has_neither_gone_nor_come():
     whole = {"reservations": (UPGRADE,)}
     part = {"nodes": (N1,), "queues": (Queue("short"),), "knows_rules": False, "problems": TROUBLE}
     assert after(part, whole, part, part, whole) == []
+
+
+def test_reservations_that_cannot_be_read_have_neither_gone_nor_come():
+    told, untold = {"reservations": (UPGRADE,)}, {"knows_reservations": False}
+    assert after(untold, told, untold, told, untold) == []
+    second = replace(FARM, reservations=(UPGRADE, UPGRADE._replace(name="second")))
+    collect(second, NOON + 600)
+    assert lines() == [f"reservation second: added: {PLAN}"]
+
+
+def test_a_downtime_of_the_settings_is_known_whatever_the_batch_system_tells():
+    none = {"knows_reservations": False}
+    declared = {**none, "reservations": (UPGRADE._replace(is_declared=True),)}
+    assert after(none, declared, none) == [
+        f"reservation upgrade: {what}: {PLAN}" for what in ("added", "removed")
+    ]
+
+
+def test_a_recording_gives_no_change_and_no_sample(directory):
+    collect(FARM, NOON)
+    directory.gisfarm("publish", "--replay", RECORDING)
+    with open_history(load_settings()) as history:
+        assert sampled_clusters(history) == {"lab": (NOON, NOON)}
+    assert lines() == []
 
 
 def test_lasting_trouble_does_not_hide_a_removal_for_good():
