@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 pytest_plugins = [
     f"tests.support.{file.stem}" for file in sorted(Path(__file__).parent.glob("support/[a-z]*.py"))
 ]
+pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile(
     "seeded",
