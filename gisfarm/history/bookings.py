@@ -62,55 +62,62 @@ def book(history: History, selection: Selection, steps: Steps, by: str | None = 
     # The snapshots come first: `publish` stores a run's end before it drops the run from them.
     running = _running(history.path.parent)
     sums: dict[tuple[int, str | None], Booked] = defaultdict(Booked)
-    first, last, step, low, high = until, since, 0, 0, 0
+    first, last = until, since
     with history.reading():
         spans = chain(
-            _finished(history, selection, by), _unfinished(history, running, selection, by)
+            _finished(history, selection, steps, by), _unfinished(history, running, selection, by)
         )
         for name, cluster, start, end, cpu_seconds, gpu_seconds in spans:
             if start < first:
                 first = max(start, since)
             if end > last:
                 last = min(end, until)
-            # The quick way: most runs lie within the same step as the one before.
-            if low <= start and end <= high:
-                booked = sums[step, name]
-                booked.cpu_seconds += cpu_seconds
-                booked.gpu_seconds += gpu_seconds
-                booked.clusters.add(cluster)
-                continue
             for step, low, high in pieces(steps, max(start, since), min(end, until)):
                 booked, share = sums[step, name], (high - low) / (end - start)
                 booked.cpu_seconds += share * cpu_seconds
                 booked.gpu_seconds += share * gpu_seconds
                 booked.clusters.add(cluster)
-            low, high = max(step, since), min(steps(step)[1], until)
     return Bookings(sums, first, last) if sums else Bookings(sums, None, None)
 
 
-def _finished(history: History, selection: Selection, by: str | None) -> Iterator[_Span]:
-    since, until = selection.since or 0, selection.until
-    with_end = selection._replace(since=since or None, until=None)
-    for chosen, end, source, kind in (
-        (with_end, _END, "jobs", "end_time > 0"),
-        (
-            with_end._replace(since=None),
-            "latest_time + wall_seconds",
-            "jobs INDEXED BY jobs_without_end",
-            "end_time IS NULL AND wall_seconds > 0 AND latest_time > 0",
-        ),
-    ):
-        where, values = chosen.where()
-        # With the OFFSET, SQLite works out each inner column once for a row.
+def _finished(
+    history: History, selection: Selection, steps: Steps, by: str | None
+) -> Iterator[_Span]:
+    """SQLite adds up the runs that lie within one step, which are most. The rest come singly."""
+    execute = history.connection.execute
+    since, until, name = selection.since or 0, selection.until or 0, by or "NULL"
+    where, values = selection._replace(since=None, until=None).where()
+    ended = f"jobs INDEXED BY jobs_by_use WHERE {where} AND end_time > 0 AND {_SECONDS} > 0"
+
+    def singly(rows: str, end: str = _END) -> Iterator[_Span]:
         query = f"""
-            SELECT name, cluster, max(0, min(coalesce(start, finish), finish - seconds)) AS began,
-                finish, coalesce(core_seconds, 0), coalesce(gpus * seconds, 0)
-            FROM (
-                SELECT {by or "NULL"} AS name, cluster, nullif(start_time, 0) AS start,
-                    {end} AS finish, {_SECONDS} AS seconds, core_seconds, gpus
-                FROM {source} WHERE {kind} AND {where} LIMIT -1 OFFSET 0)
-            WHERE seconds > 0 AND finish > ? AND began < ?"""
-        yield from history.connection.execute(query, [*values, since, until])
+            SELECT {name}, cluster,
+                max(0, min(coalesce(nullif(start_time, 0), {end}), {end} - {_SECONDS})) AS began,
+                {end}, coalesce(core_seconds, 0), coalesce(gpus * {_SECONDS}, 0)
+            FROM {rows} AND {end} > ? AND began < ?"""
+        return execute(query, [*values, since, until])
+
+    # Grouping sorts, which takes longer than all the rest.
+    groups = "" if selection.cluster and not by else "GROUP BY 1, 2"
+    edge, following = max(since, 0), "SELECT min(latest_time) FROM jobs WHERE latest_time > ?"
+    while (end := execute(following, (edge,)).fetchone()[0]) is not None and end <= until:
+        low, high = steps(end - 1)
+        low, edge = max(low, edge, 1), min(high, until)
+        rows = f"{ended} AND latest_time >= {end} AND latest_time <= {edge}"
+        within = f"(start_time >= {low} AND end_time - {_SECONDS} >= {low})"
+        sums = f"""
+            SELECT {name}, cluster, min(min(start_time, end_time - {_SECONDS})), max(end_time),
+                total(core_seconds), total(gpus * {_SECONDS})
+            FROM {rows} AND {within} {groups}"""
+        yield from (span for span in execute(sums, values).fetchall() if span[3])
+        yield from singly(f"{rows} AND {within} IS NOT 1")
+    later = f"(start_time >= {until} AND end_time - {_SECONDS} >= {until})"
+    yield from singly(f"{ended} AND latest_time > {until} AND {later} IS NOT 1")
+    yield from singly(
+        f"jobs INDEXED BY jobs_without_end WHERE {where}"
+        " AND end_time IS NULL AND wall_seconds > 0 AND latest_time > 0",
+        "latest_time + wall_seconds",
+    )
 
 
 def _unfinished(

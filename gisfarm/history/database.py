@@ -39,6 +39,8 @@ _MIGRATIONS = (
     ),
     ("ALTER TABLE jobs ADD COLUMN fqan TEXT",),
     (
+        """CREATE INDEX jobs_by_use ON jobs (latest_time, cluster, queue,
+            start_time, end_time, wall_seconds, core_seconds, gpus, vo, user)""",
         "CREATE INDEX jobs_without_end ON jobs (id) WHERE end_time IS NULL AND wall_seconds > 0",
         # What each jobmanager was last seen with, as JSON: see `samples` and `changes`.
         """CREATE TABLE levels (jobmanager TEXT PRIMARY KEY, cluster TEXT NOT NULL,
