@@ -10,6 +10,7 @@ from gisfarm.ldif import Entry
 from gisfarm.model import Job, Node, NodeGroup, Queue, Snapshot
 from gisfarm.model.bookings import Booking, bookings_of
 from gisfarm.model.nodes import state_counts
+from gisfarm.schemas.nodes import node_renderer
 from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import Tree
 
@@ -61,9 +62,7 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
         queue = queues.get(job.queues[0]) or queue_entry(Queue(job.queues[0]))
         return renderer.entry("farm/job.ldif.j2", parent=queue.dn, job=job)
 
-    def node_entry(node: Node) -> Entry:
-        return renderer.entry("farm/node.ldif.j2", parent=root.dn, node=node)
-
+    node_entry = node_renderer(root.dn, settings, renderer)
     entries = (root, *queues.values(), *parts)
     return Tree(tuple(parents), entries, job_entry, node_entry=node_entry, nodes=farm.nodes)
 

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Iterator
 
+from gisfarm.attributes import KINDS
 from gisfarm.config.ldap import parse_url
 from gisfarm.config.settings import Settings
 from gisfarm.directory.client import Search, client_for, search
@@ -148,11 +149,12 @@ def _exposure(settings: Settings, target: Target) -> Finding:
     base = site_dn(settings.site_name)
     try:
         # A personal attribute must not even answer a filter; a testable one must not be listed.
+        hidden = (*PERSONAL, *(kind.naming.name for kind in KINDS if kind.is_private))
         exposed = [
             name
-            for name in (*PERSONAL, *TESTABLE)
+            for name in (*hidden, *TESTABLE)
             for entry in list(search(anonymous, Search(base, f"({name}=*)", [name], limit=1)))
-            if name in PERSONAL or entry.attributes
+            if name in hidden or entry.attributes
         ]
         in_glue = f"(|{''.join(f'({name}=*)' for name in GLUE_PERSONAL)})"
         for suffix in {

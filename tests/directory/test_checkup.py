@@ -3,6 +3,7 @@
 import re
 
 from gisfarm.config.loading import load_settings
+from gisfarm.demo import RECORDING
 from gisfarm.ldif import Entry
 from gisfarm.slapd.checkup import check_directory
 from tests.directory.farms import farm
@@ -92,6 +93,13 @@ def test_missing_access_rules_for_glue_are_found_out(site_server, configure):
         "GLUE2ComputingActivityState: running\nGLUE2ComputingActivityOwner: /CN=Alice\n"
     )
     assert "anonymous readers can find out GLUE2ComputingActivityOwner" in troubles()
+
+
+def test_nodes_that_anyone_can_list_are_found(site_server, configure):
+    server = site_server(edit=lambda text: re.sub(r"access to filter=.*farmNode.*\n", "", text))
+    configure("site: north\n" + server.ldap_settings())
+    gisfarm("publish", "--replay", RECORDING)
+    assert "anonymous readers can find out farmNodeName" in troubles()
 
 
 def test_a_site_that_an_index_cannot_reach_is_a_warning(directory):

@@ -25,6 +25,11 @@ PUBLISH = ("publish", "--replay", RECORDINGS / "openpbs")
 NEW_ATTRIBUTE = "(&(objectClass=farmQueue)(farmUsedCPUs=*))"
 
 
+def assert_guards_its_nodes(server):
+    assert len(server.search("(objectClass=farmNode)")) == 6
+    assert "na4" not in str(server.search(anonymous=True))
+
+
 def warnings():
     return " ".join(one.message for one in check_directory(load_settings()) if one.level != "ok")
 
@@ -58,6 +63,7 @@ def test_publish_gives_a_running_private_directory_the_new_schema(left_running, 
     gisfarm(*PUBLISH)
     pid = left_running.pid
     assert len(left_running.search(NEW_ATTRIBUTE)) == 10
+    assert_guards_its_nodes(left_running)
     assert all(map(left_running.search().__contains__, before))
     gisfarm(*PUBLISH)
     assert left_running.pid == pid
@@ -127,6 +133,7 @@ def test_a_sites_old_server_takes_what_it_can_is_followed_and_is_upgraded(
         assert upgrade() == ""
     gisfarm(*PUBLISH)
     wait_for(lambda: len(index.search(NEW_ATTRIBUTE)) == 10)
+    assert_guards_its_nodes(server)
     assert not re.search("earlier release|anonymous", warnings())
     server.stop()
     assert len(server.start().search(NEW_ATTRIBUTE)) == 10

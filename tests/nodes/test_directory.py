@@ -8,7 +8,9 @@ import pytest
 from benchmarks.grown_slurm import grow
 from gisfarm.cli import main
 from gisfarm.config import Settings
-from gisfarm.schemas.renderer import Renderer
+from gisfarm.model import Node
+from gisfarm.schemas.nodes import node_renderer
+from gisfarm.schemas.renderer import Dn, Renderer
 from gisfarm.schemas.tree import format_trees
 from tests.nodes.farm import REASON, SECRET, troubled_snapshot
 from tests.support.command import wait_for
@@ -102,6 +104,17 @@ def test_without_personal_data_no_reason_is_published():
     assert SECRET not in text
 
 
+def test_a_sites_template_gets_each_node_and_agrees_with_the_shortcut(tmp_path):
+    (tmp_path / "farm").mkdir()
+    own = '{% include "bundled/farm/node.ldif.j2" %}\ndescription: rack {{ node.name[-1] }}\n'
+    (tmp_path / "farm/node.ldif.j2").write_text(own)
+    slow = node_renderer(Dn("o=grid"), Settings(templates=tmp_path), Renderer(tmp_path))
+    quick = node_renderer(Dn("o=grid"), Settings(), Renderer())
+    for node in (*troubled_snapshot().farm.nodes, Node("#a,b+c[0]", True, None, None)):
+        dn, attributes = quick(node)
+        assert slow(node) == (dn, {**attributes, "description": (f"rack {node.name[-1]}",)})
+
+
 def test_expired_nodes_are_in_no_known_state(directory, capsys):
     directory.add(entries_of(troubled_snapshot(age=7200)))
     main(["nodes", "--json"])
@@ -111,11 +124,11 @@ def test_expired_nodes_are_in_no_known_state(directory, capsys):
 
 
 def test_an_unchanged_node_is_neither_written_nor_rendered(directory, tmp_path, monkeypatch):
-    rendered, entry = [], Renderer.entry
+    rendered = []
 
-    def spy(self, name, **context):
-        rendered.extend([context["node"].name] if "node" in context else [])
-        return entry(self, name, **context)
+    def spy(*arguments):
+        render = node_renderer(*arguments)
+        return lambda node: rendered.append(node.name) or render(node)
 
     def publish(step, nodes, *options):
         folder = grow(tmp_path / str(step), jobs=5, nodes=nodes, queues=1, step=step, changed=0)
@@ -129,7 +142,7 @@ def test_an_unchanged_node_is_neither_written_nor_rendered(directory, tmp_path, 
         written = {dn for dn in {*before, *after} if before.get(dn) != after.get(dn)}
         return folder, {dn[13:20] for dn in written if dn.startswith("farmNodeName")}
 
-    monkeypatch.setattr(Renderer, "entry", spy)
+    monkeypatch.setattr("gisfarm.schemas.farm.node_renderer", spy)
     assert len(publish(0, 20)[1]) == 20
     assert (publish(1, 20)[1], rendered) == (set(), [])
     assert publish(2, 20, "--verify")[1] == set()

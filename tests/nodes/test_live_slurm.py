@@ -88,7 +88,7 @@ def test_through_drains_a_reservation_and_a_dead_controller(
     assert {row["state"] for row in published(exit_code=3).values()} == {"unknown"}
     configure("")
     lab.start_controller()
-    wait_for(lambda: by_sinfo(lab)["gpu1"]["state"] == "busy")
+    wait_for(lambda: lab.run("sinfo", "-hn", "gpu1", "-p", "gpu", "-o", "%T").strip() == "mixed")
     after = published()
     assert (after["n1"]["state"], after["n1"]["reason"]) == ("offline", before["n1"]["reason"])
     assert after["gpu1"]["since"] == first_seen
