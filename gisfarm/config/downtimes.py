@@ -1,6 +1,5 @@
 """Downtimes that a site declares, and their times as people write them."""
 
-import calendar
 import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -70,9 +69,10 @@ def _date(found: "re.Match[str]") -> datetime:
         month, day = sorted((day, month))
     if not 2000 <= year < 2200:
         raise ValueError("the year must be from 2000 to 2199")
-    if not (1 <= month <= 12 and 1 <= day <= calendar.monthrange(year, month)[1]):
-        raise ValueError("there is no such date")
-    return datetime(year, month, day)
+    try:
+        return datetime(year, month, day)
+    except ValueError:
+        raise ValueError("there is no such date") from None
 
 
 def _zone(word: str) -> str:

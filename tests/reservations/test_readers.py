@@ -13,6 +13,7 @@ from gisfarm.metrics import write_textfile
 from gisfarm.model import Reservation
 from gisfarm.model.reservations import Recurrence
 from gisfarm.schemas.tree import format_trees
+from tests.directory.test_upgrade import PUBLISH, left_running  # noqa: F401
 from tests.reservations.support import HOUR, snapshot_with
 from tests.support.command import gisfarm, wait_for
 from tests.web.conftest import browser, open_page, serve  # noqa: F401
@@ -69,6 +70,17 @@ def test_an_index_has_the_public_part(published, directories):
     assert [one["name"] for one in rows] == PUBLIC_NAMES
     (match,) = json.loads(index.gisfarm("match", "--walltime", "35h", "--json").stdout)
     assert match["estimated_wait_seconds"] == pytest.approx(NOW + 40 * HOUR - time.time(), abs=60)
+
+
+@pytest.mark.filterwarnings("ignore:subprocess .* is still running")
+def test_a_directory_of_1_0_takes_them_and_guards_them(left_running, configure):  # noqa: F811
+    configure("site: north\ndowntimes: [{start: 2099-01-01, name: works}]")
+    gisfarm(*PUBLISH)
+    assert "works" in [one["name"] for one in json.loads(gisfarm("reservations", "--json").stdout)]
+    (entry,) = left_running.search("(farmReservationName=works)")
+    change = "changetype: modify\nadd: farmReservedFor\nfarmReservedFor: ann\n"
+    left_running.modify(f"dn: {entry.dn}\n{change}")
+    assert left_running.one("(farmReservationName=works)", anonymous=True) == entry.attributes
 
 
 def test_a_name_that_holds_a_login_gets_a_stand_in(monkeypatch):
