@@ -87,7 +87,8 @@ def _finished(
     execute = history.connection.execute
     since, until, name = selection.since or 0, selection.until or 0, by or "NULL"
     where, values = selection._replace(since=None, until=None).where()
-    ended = f"jobs INDEXED BY jobs_by_use WHERE {where} AND end_time > 0 AND {_SECONDS} > 0"
+    chosen = f"jobs INDEXED BY jobs_by_use WHERE {where}"
+    ran = f"end_time > 0 AND {_SECONDS} > 0"
 
     def singly(rows: str, end: str = _END) -> Iterator[_Span]:
         query = f"""
@@ -103,16 +104,19 @@ def _finished(
     while (end := execute(following, (edge,)).fetchone()[0]) is not None and end <= until:
         low, high = steps(end - 1)
         low, edge = max(low, edge, 1), min(high, until)
-        rows = f"{ended} AND latest_time >= {end} AND latest_time <= {edge}"
-        within = f"(start_time >= {low} AND end_time - {_SECONDS} >= {low})"
+        rows = f"{chosen} AND latest_time >= {end} AND latest_time <= {edge}"
+        within = (
+            f"start_time >= {low} AND start_time < end_time"
+            f" AND (wall_seconds IS NULL OR wall_seconds BETWEEN 1 AND end_time - {low})"
+        )
         sums = f"""
-            SELECT {name}, cluster, min(min(start_time, end_time - {_SECONDS})), max(end_time),
-                total(core_seconds), total(gpus * {_SECONDS})
+            SELECT {name}, cluster, min(start_time), max(end_time), total(core_seconds),
+                total(CASE WHEN gpus THEN gpus * {_SECONDS} END)
             FROM {rows} AND {within} {groups}"""
         yield from (span for span in execute(sums, values).fetchall() if span[3])
-        yield from singly(f"{rows} AND {within} IS NOT 1")
-    later = f"(start_time >= {until} AND end_time - {_SECONDS} >= {until})"
-    yield from singly(f"{ended} AND latest_time > {until} AND {later} IS NOT 1")
+        yield from singly(f"{rows} AND CASE WHEN {within} THEN 0 ELSE {ran} END")
+    later = f"start_time >= {until} AND end_time - {_SECONDS} >= {until}"
+    yield from singly(f"{chosen} AND latest_time > {until} AND ({later}) IS NOT 1 AND {ran}")
     yield from singly(
         f"jobs INDEXED BY jobs_without_end WHERE {where}"
         " AND end_time IS NULL AND wall_seconds > 0 AND latest_time > 0",

@@ -28,8 +28,8 @@ from gisfarm.web.timeline import timeline, waited
 _TONES = {
     "good": "ok up production running completed succeeded open",
     "calm": "reserved idle submitted",
-    "warn": "maintenance degraded queueing draining held suspended timeout preempted lost",
-    "bad": "stale closed failed killed out_of_memory node_fail",
+    "warn": "offline maintenance degraded queueing draining held suspended timeout preempted lost",
+    "bad": "down stale closed failed killed out_of_memory node_fail",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 
