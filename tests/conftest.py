@@ -9,6 +9,7 @@ pytest_plugins = [
     f"tests.support.{file.stem}" for file in sorted(Path(__file__).parent.glob("support/[a-z]*.py"))
 ]
 pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile(
     "seeded",

@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _listing.add_arguments(parser)
     add_filter(parser, "--queue", metavar="NAME", help="only these queues")
     add_filter(parser, "--state", choices=JOB_STATES, help="only jobs in such a state")
+    add_filter(parser, "--vo", metavar="NAME", help="only the jobs of these VOs")
     # Subjects and ids may hold commas themselves.
     for flag, help in (
         ("--user", "only the jobs of this account or certificate subject; may be repeated"),
@@ -58,7 +59,8 @@ def run(args: argparse.Namespace) -> int:
     # The collector would scan 100,000 jobs again and again, and free nothing.
     gc.disable()
     reader = Reader.of(load_settings(args.config), args.ldap)
-    where = JobFilter(args.site, args.queue, args.state, args.user, args.id, args.name, args.gpus)
+    where = JobFilter(args.site, args.queue, args.state, args.user, args.id, args.name)
+    where = where._replace(with_gpus=args.gpus, vos=args.vo)
     with progress() as report:
         report("Reading jobs", 0, None)
         jobs = _jobs(reader, where)

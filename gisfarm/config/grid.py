@@ -21,6 +21,16 @@ class VoSettings:
     accounts: tuple[Name, ...] = setting(
         (), "The batch system's accounts that the VO's jobs are charged to.", example="atlas"
     )
+    issuers: tuple[Word, ...] = setting(
+        (), "The issuers of the VO's tokens.", example="https://atlas-auth.cern.ch/"
+    )
+    token_groups: tuple[Word, ...] = setting(
+        (), "Only tokens in one of these groups, or in one below it.", example="/atlas"
+    )
+
+    def __post_init__(self) -> None:
+        if self.token_groups and not self.issuers:
+            raise ValueError("token_groups needs issuers, since any issuer can name any group")
 
 
 @dataclass(frozen=True)
@@ -70,8 +80,8 @@ class GridSettings:
     )
     vos: dict[str, VoSettings] = setting(
         dict,
-        "The supported VOs, by name. One with no settings is the group and the account "
-        "of that name.",
+        "The supported VOs, by name. One with no users, groups or accounts is the group and "
+        "the account of that name.",
     )
     scratch: Optional[Path] = setting(None, "The jobs' scratch area.", example="/scratch")
     measure_scratch: bool = setting(
@@ -99,6 +109,12 @@ class GridSettings:
     )
     max_description_bytes: Count = setting(
         16384, "A longer job description is cut to this size. 0 leaves descriptions out."
+    )
+    keep_secrets: bool = setting(
+        False, "Publish descriptions with their environment's values and their URLs' credentials."
+    )
+    handover_dir: Path = setting(
+        Path("/var/lib/gisfarm-gateways"), "Where `gisfarm-gateways` puts what it has read as root."
     )
 
     def __post_init__(self) -> None:

@@ -27,6 +27,7 @@ from gisfarm.directory.records import (
 from gisfarm.directory.target import Target, reading_targets
 from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Entry
+from gisfarm.subjects import spelled
 
 __all__ = [
     "JobFilter",
@@ -80,6 +81,7 @@ class JobFilter(NamedTuple):
     # What local ids start with.
     id_prefixes: Sequence[str] = ()
     with_gpus: bool = False
+    vos: Sequence[str] = ()
 
 
 class Reader:
@@ -181,7 +183,7 @@ def _listing(target: Target, base: str, subject: str | None, names: Collection[s
     entries = {place_of(one.dn): one for one in search(target, Search(base, kinds, attributes))}
     lists_subject: dict[str, bool] = {}
     if subject:
-        listed = f"({_SUBJECTS}={escape_filter_value(subject)})"
+        listed = f"({_SUBJECTS}={escape_filter_value(spelled(subject))})"
         for test, answer in ((f"({_SUBJECTS}=*)(!{listed})", False), (listed, True)):
             having = Search(base, f"(&(objectClass=farmQueue){test})")
             lists_subject.update((entry.dn, answer) for entry in search(target, having))
@@ -218,7 +220,8 @@ def _job_filter(where: JobFilter) -> str:
     for names, values in (
         (["farmJobQueue"], where.queues),
         (["farmJobState"], where.states),
-        (["farmLocalUser", "farmGridUser"], where.users),
+        (["farmLocalUser", "farmGridUser"], _spellings(where.users)),
+        (["farmVO"], where.vos),
         (["farmLocalJobID", "farmGridJobID"], where.ids),
     ):
         if values:
@@ -232,6 +235,11 @@ def _job_filter(where: JobFilter) -> str:
     if where.name_contains:
         tests.append(f"(farmJobName=*{escape_filter_value(where.name_contains)}*)")
     return f"(&{''.join(tests)})"
+
+
+def _spellings(users: Sequence[str]) -> list[str]:
+    """A site that runs release 1.0 publishes a job's subject as its gateway wrote it."""
+    return list(dict.fromkeys([*users, *map(spelled, users)]))
 
 
 def _check_owners_are_shown(target: Target, base: str) -> None:

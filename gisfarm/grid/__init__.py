@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import chain
+from operator import attrgetter
+
 from gisfarm.config.grid import GridSettings
 from gisfarm.config.settings import Settings
 from gisfarm.grid.cache import Cache
@@ -15,7 +18,9 @@ def add_grid_information(
 
     What later runs can use is put in `cache`, for the caller to save.
     """
-    if settings.grid == GridSettings():
+    # A batch system may itself know who sent a job.
+    jobs = chain(snapshot.farm.jobs, (one.job for one in snapshot.farm.finished_jobs))
+    if settings.grid == GridSettings() and not any(map(attrgetter("grid"), jobs)):
         return snapshot
     from gisfarm.grid.completion import complete
 

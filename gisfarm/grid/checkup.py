@@ -10,9 +10,11 @@ from pathlib import Path
 from gisfarm.config.grid import GatewaySettings, GridSettings
 from gisfarm.config.settings import Settings
 from gisfarm.errors import Finding
+from gisfarm.gateway_helper.handover import GATEWAYS
 from gisfarm.grid.cache import Cache
+from gisfarm.grid.gateways import handed_over
 from gisfarm.grid.gateways.source import Source
-from gisfarm.grid.identity import read_gateway
+from gisfarm.grid.identity import gaps_of, read_gateway
 from gisfarm.grid.mapfile import Mapfile, read_mapfile
 from gisfarm.grid.offers import Survey, overridden
 from gisfarm.grid.users import LocalUsers
@@ -30,7 +32,7 @@ def check_grid(settings: Settings) -> Iterator[Finding]:
     yield from _check_offers(settings.grid)
     for gateway in settings.grid.gateways:
         yield from _check_jobmanager(gateway, settings)
-        yield from _check_gateway(gateway, cache)
+        yield from _check_gateway(settings, gateway, cache)
 
 
 def _check_authorization(settings: Settings, cache: Cache) -> Iterator[Finding]:
@@ -101,20 +103,30 @@ def _check_jobmanager(gateway: GatewaySettings, settings: Settings) -> Iterator[
         )
 
 
-def _check_gateway(gateway: GatewaySettings, cache: Cache) -> Iterator[Finding]:
+def _check_gateway(settings: Settings, gateway: GatewaySettings, cache: Cache) -> Iterator[Finding]:
+    """Read the records as a run does, but with no user's faults left out."""
     problems: list[Problem] = []
     # A job of today makes BLAH's reader open today's log.
-    source = Source(gateway, [Job("", "idle", (), submit_time=int(time.time()))], 0, cache)
-    read_gateway(gateway, source, problems)
-    yield from _warnings(problems, "let this user read the records, or mend grid.gateways")
+    jobs = [Job("", "idle", (), submit_time=int(time.time()))] if gateway.type == "blah" else []
+    source = Source(settings, gateway, jobs, cache)
+    records = read_gateway(source, problems)
+    problems += gaps_of(gateway.type, records)
+    remedy, where = "let this user read the records, or mend grid.gateways", gateway.path
+    if gateway.type in GATEWAYS:
+        command = handed_over.helper_command(source)
+        remedy = f"mend grid.gateways or that file, or have root run each minute: {command}"
+        if not problems and os.geteuid() and not handed_over.helpers_file(source).exists():
+            message = f"only root can read the {gateway.type} gateway's records of other users"
+            yield Finding("warning", message, f"have root run each minute: {command}")
+            return
+    yield from _warnings(problems, remedy)
     if problems:
         return
-    logs = gateway.path.parent.glob(f"{gateway.path.name}*")
-    if gateway.type == "blah" and not any(logs):
+    if gateway.type == "blah" and not any(where.parent.glob(f"{where.name}*")):
         remedy = "give the log's name without the date, as in BLAHPD_ACCOUNTING_INFO_LOG"
-        yield Finding("warning", f"there is no log {gateway.path}-YYYYMMDD", remedy)
+        yield Finding("warning", f"there is no log {where}-YYYYMMDD", remedy)
     else:
-        yield Finding("ok", f"the {gateway.type} gateway's records at {gateway.path} can be read")
+        yield Finding("ok", f"the {gateway.type} gateway's records at {where} can be read")
 
 
 def _warnings(problems: list[Problem], remedy: str) -> Iterator[Finding]:

@@ -27,6 +27,8 @@ def complete(settings: Settings, snapshot: Snapshot, cache: Cache) -> Snapshot:
         farm = replace(farm, queues=authorize(farm, mapfile, vos, users, cache))
     # The jobs of a stale snapshot keep the identities and the counts that they had.
     if not snapshot.failure:
-        farm = vos.count_jobs(identify(grid, replace(snapshot, farm=farm), vos, cache, problems))
+        farm = vos.count_jobs(
+            identify(settings, replace(snapshot, farm=farm), vos, cache, problems)
+        )
     farm = replace(farm, problems=(*farm.problems, *dict.fromkeys(problems)))
     return replace(snapshot, farm=farm)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from gisfarm.errors import InputError
+from gisfarm.gateway_helper.folder import check_regular
 from gisfarm.textfiles import decode, decoded_lines
 
 # A site's paths are often on network file systems, which hang when their server is away.
@@ -18,13 +19,6 @@ PATIENCE_SECONDS = 10.0
 _MAX_LINKS = 40
 
 _Found = TypeVar("_Found")
-
-
-def check_regular(status: os.stat_result) -> None:
-    if stat.S_ISLNK(status.st_mode) or (stat.S_ISREG(status.st_mode) and status.st_nlink > 1):
-        raise InputError("is a link")
-    if not stat.S_ISREG(status.st_mode):
-        raise InputError("is not a regular file")
 
 
 def open_regular(path: str, owner_uid: int | None = None) -> BinaryIO:
@@ -65,10 +59,6 @@ def text_of(data: bytes, max_bytes: int) -> str:
         return "".join(decoded_lines(io.BufferedReader(io.BytesIO(data))))
     except UnicodeError:
         raise InputError("is cut off or damaged") from None
-
-
-def cause_of(error: OSError | InputError) -> str:
-    return str(getattr(error, "strerror", None) or error)
 
 
 def patiently(read: Callable[[Path], _Found], path: Path) -> _Found:

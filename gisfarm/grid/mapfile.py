@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from gisfarm.config.grid import VO_NAME
 from gisfarm.errors import InputError
-from gisfarm.grid.files import cause_of, patiently, text_of
+from gisfarm.gateway_helper.folder import cause_of
+from gisfarm.grid.files import patiently, text_of
 from gisfarm.model import Problem
 from gisfarm.textfiles import decode
 

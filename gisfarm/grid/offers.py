@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 
 from gisfarm.config.grid import GridQueueSettings, GridSettings
 from gisfarm.errors import InputError
-from gisfarm.grid.files import cause_of, open_regular, patiently, text_of, through_own_links
+from gisfarm.gateway_helper.folder import cause_of
+from gisfarm.grid.files import open_regular, patiently, text_of, through_own_links
 from gisfarm.model import Problem, Queue
 
 MAX_TAG_FILE_BYTES = 4 * 1024 * 1024

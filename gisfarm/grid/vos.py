@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Optional
 
 from gisfarm.config.grid import VoSettings
-from gisfarm.grid.mapfile import Mapfile
+from gisfarm.grid.mapfile import Mapfile, vo_of_fqan
 from gisfarm.grid.users import LocalUsers, stands_for
 from gisfarm.model import JOB_STATES, Farm, JobCounts, Queue
 
@@ -25,7 +25,7 @@ class Vos:
         self, configured: Mapping[str, VoSettings], mapfile: Mapfile, users: LocalUsers
     ) -> None:
         self.definitions = {
-            name: VoSettings(groups=(name,), accounts=(name,)) if vo == VoSettings() else vo
+            name: vo if vo.users or vo.groups or vo.accounts else _named_alike(name, vo)
             for name, vo in configured.items()
         }
         self._spellings = {name.lower(): name for name in configured}
@@ -49,15 +49,34 @@ class Vos:
             self._by_owner[owner] = self._of_owner(*owner)
         return self._by_owner[owner]
 
+    def of_credential(
+        self, vo: str | None, fqan: str | None, issuer: str | None, groups: str | None
+    ) -> tuple[str | None, str | None]:
+        """The VO and the FQAN that a gateway's record, a VOMS attribute or a token stands for."""
+        vo = vo or vo_of_fqan(fqan or "")
+        if vo or not issuer:
+            return vo, fqan
+        # A VO that asks for groups goes before one that takes all of the issuer's tokens.
+        vos = sorted(self.definitions.items(), key=lambda item: not item[1].token_groups)
+        vos = [one for one in vos if issuer.rstrip("/") in (i.rstrip("/") for i in one[1].issuers)]
+        held = ["/" + group.lstrip("/") for group in (groups or "").split()]
+        for group in (*held, None):
+            for name, definition in vos:
+                wanted = (f"/{one.strip('/')}/*" for one in definition.token_groups)
+                if group is None and not definition.token_groups:
+                    return name, next((one for one in held if vo_of_fqan(one) == name), None)
+                if group and any(fnmatchcase(f"{group}/", pattern) for pattern in wanted):
+                    # Accounting would take another first part for the VO.
+                    return name, group if vo_of_fqan(group) == name else None
+        return None, None
+
     def count_jobs(self, farm: Farm) -> Farm:
         """Give each queue the job counts of the VOs that it admits."""
         if not self.definitions or not farm.sees_all_jobs:
             return farm
         states: dict[tuple[str, str | None], Counter[str]] = defaultdict(Counter)
-        traits = attrgetter("queues", "state", "user", "group", "account")
-        alike = Counter((traits(job), job.grid and job.grid.vo) for job in farm.jobs)
-        for ((names, state, *owner), claimed), jobs in alike.items():
-            vo = self.of_job(claimed or None, (owner[0], owner[1], owner[2]))
+        alike = Counter(map(attrgetter("queues", "state", "vo"), farm.jobs))
+        for (names, state, vo), jobs in alike.items():
             for name in set(names):
                 states[name, vo][state] += jobs
 
@@ -88,3 +107,7 @@ class Vos:
             name: set().union(*map(self._users.members, vo.groups))
             for name, vo in self.definitions.items()
         }
+
+
+def _named_alike(name: str, vo: VoSettings) -> VoSettings:
+    return replace(vo, groups=(name,), accounts=(name,))

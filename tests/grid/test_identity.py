@@ -1,22 +1,28 @@
+import functools
 import json
 import os
 import pwd
+import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gisfarm.config import load_settings
+from gisfarm.gateway_helper.folder import Folder
 from gisfarm.grid import files
 from gisfarm.grid.gateways import blah, source
 from gisfarm.model import FinishedJob, GridIdentity
 from tests.grid.conftest import farm_of_a_run
 from tests.support.samples import sample_farm, sample_job, sample_snapshot
 
+SAMPLES = Path(__file__).with_name("samples")
 ME = pwd.getpwuid(os.getuid()).pw_name
 SUBMITTED = 1_700_000_000  # 2023-11-14 22:13:20 UTC
 SUBJECT = '/O=Grid/CN=José "Pepe" Müller'
+FQAN = "/atlas/Role=x"
 RSL = '&(executable="/bin/true")'
 GRID_ID = "https://ce.example.org/jobs/abc"
 
@@ -39,16 +45,38 @@ def arc7(folder, local_id):
     return arc(folder, local_id, "jobs/abc/def/ghi/{}/")
 
 
+@functools.cache
+def credential():
+    """A certificate of SUBJECT, and its key."""
+    new = ["openssl", "req", "-x509", "-utf8", "-newkey", "ed25519", "-nodes", "-keyout", "-"]
+    return subprocess.check_output([*new, "-subj", SUBJECT], text=True, stderr=subprocess.DEVNULL)
+
+
 def gram(folder, local_id, status=2):
+    put(folder / ME / "ce/slurm.untagged.cred", credential())
     timings = "0.000000000 " * 7 + " ".join("0" * 20)
     lines = [GRID_ID, "  20", f"{status:4}", "   0", local_id, RSL, "tag", "slurm", 0, " ", 0]
-    lines += [SUBMITTED, SUBMITTED, 0, 0, 0, 0, " ", 0, timings, "192.0.2.1", SUBJECT, "   0"]
+    lines += [
+        SUBMITTED,
+        SUBMITTED,
+        0,
+        0,
+        0,
+        0,
+        " ",
+        0,
+        timings,
+        "192.0.2.1",
+        "/O=Grid",
+        8,
+        "untagged",
+    ]
     return put(folder / ME / f"untagged/slurm/job.1.{local_id}", "".join(f"{x}\n" for x in lines))
 
 
 def blah_line(local_id):
     return (
-        f'"timestamp=2023-11-14 22:13:21" "userDN={SUBJECT}" "userFQAN=/atlas/Role=NULL" '
+        f'"timestamp=2023-11-14 22:13:21" "userDN={SUBJECT}" "userFQAN={FQAN}" '
         f'"userFQAN=/cms" "jobID={GRID_ID}" "lrmsID={local_id}" "localUser={os.getuid()}"\n'
     )
 
@@ -65,10 +93,13 @@ def spool(folder, local_id, **values):
 
 
 GATEWAYS = {
-    arc: ("type: arc, path: records", GridIdentity(GRID_ID, SUBJECT, "atlas", RSL)),
-    arc7: ("type: arc, path: records", GridIdentity(GRID_ID, SUBJECT, "atlas", RSL)),
+    arc: ("type: arc, path: records", GridIdentity(GRID_ID, SUBJECT, "atlas", RSL, FQAN)),
+    arc7: ("type: arc, path: records", GridIdentity(GRID_ID, SUBJECT, "atlas", RSL, FQAN)),
     gram: ("type: gram, path: records", GridIdentity(GRID_ID, SUBJECT, None, RSL)),
-    blah_log: ("type: blah, path: records/log", GridIdentity(GRID_ID, SUBJECT, "atlas")),
+    blah_log: (
+        "type: blah, path: records/log",
+        GridIdentity(GRID_ID, SUBJECT, "atlas", None, FQAN),
+    ),
     spool: ("type: spool, path: records", GridIdentity(GRID_ID, SUBJECT, "atlas", RSL)),
 }
 every_gateway = pytest.mark.parametrize("write", GATEWAYS)
@@ -106,6 +137,8 @@ def opened(monkeypatch):
 
     for module in (source, blah):
         monkeypatch.setattr(module, "open_regular", open_regular)
+    read = Folder.read
+    monkeypatch.setattr(Folder, "read", lambda *a, **k: paths.append(a[1]) or read(*a, **k))
     return paths
 
 
@@ -180,7 +213,7 @@ def test_linked_description_costs_only_the_description(identify, folder, tmp_pat
     description = arc(folder, "12").with_suffix(".description")
     description.symlink_to(description.rename(tmp_path / "elsewhere"))
     found, problems = identify(arc)
-    assert (found, len(problems)) == ([GridIdentity(GRID_ID, SUBJECT, "atlas")], 1)
+    assert (found, len(problems)) == ([GridIdentity(GRID_ID, SUBJECT, "atlas", None, FQAN)], 1)
 
 
 def give_away(folder):
@@ -226,8 +259,8 @@ def test_unchanged_files_are_read_once(identify, folder, write, opened, state_di
     assert (identify(write), opened) == (first, [])
     assert {path.stat().st_mode & 0o077 for path in state_dir.rglob("*")} == {0}
     path = write(folder, "13")
-    put(path, path.read_text("utf-8").replace("Grid", "Gird"))
-    assert "Gird" in identify(write, job("13"))[0][0].subject
+    put(path, path.read_text("utf-8").replace("/abc", "/new"))
+    assert identify(write, job("13"))[0][0].job_id.endswith("/new")
 
 
 def test_log_is_read_on_from_where_it_was_left(identify, folder, monkeypatch):
@@ -274,6 +307,10 @@ def test_any_state_of_the_cache_gives_the_same_answer(identify, folder, state_di
         ("12", "12[3]", True),
         ("12_3", "12_3", True),
         ("12_4", "12_3", False),
+        ("12.ce.example.org", "12.0", True),
+        ("12", "12.3", True),
+        ("12.4", "12.3", False),
+        ("12.ce.example.org", "12.0@ap2.example.org", False),
     ],
 )
 def test_forms_of_an_id(identify, folder, recorded, local_id, joins):
@@ -284,14 +321,14 @@ def test_forms_of_an_id(identify, folder, recorded, local_id, joins):
 @pytest.mark.parametrize("write", [arc, gram, spool])
 def test_description_is_cut_to_size(identify, folder, write):
     write(folder, "12")
-    for size, description in ((5, RSL[:5]), (0, None)):
+    for size, description in ((10, f"{RSL[:5]}[cut]"), (len(RSL), RSL), (0, None)):
         (found,), _ = identify(write, grid=f"max_description_bytes: {size}")
         assert found.description == description
 
 
 def test_description_is_never_cut_inside_a_character(identify, folder):
     put(arc(folder, "12").with_suffix(".description"), "a" + "é" * 10**6)
-    assert identify(arc, grid="max_description_bytes: 4")[0][0].description == "aé"
+    assert identify(arc, grid="max_description_bytes: 9")[0][0].description == "aé[cut]"
 
 
 @pytest.mark.parametrize(
@@ -405,3 +442,94 @@ def test_reused_id_is_no_requeue(identify_at, folder, seconds, changes, other_su
     new = job(**{"submit_time": SUBMITTED + 1030, **changes})
     other = job("5", submit_time=SUBMITTED + other_submitted)
     assert identify_at(spool, seconds, new, other, lrms_type=system) is None
+
+
+def sample(folder, name, as_name):
+    return put(folder / as_name, (SAMPLES / name).read_text("utf-8"))
+
+
+def test_id_is_the_url_that_arcsub_printed(identify, folder):
+    sample(folder, "arc6-rest.local", "job.a.local")
+    ((found,), _) = identify(arc, job("32"))
+    rest = "https://localhost:21410/arex/rest/1.0/jobs/"
+    assert found.job_id == rest + "C5dLDmIgs2AoOSAtDmABFKDmABFKDmABFKDmekJKDmABFKDmXfzHVo"
+    assert (found.vo, found.fqan) == ("atlas", "/atlas/Role=production")
+
+
+def test_ended_job_has_its_identity_and_another_of_its_id_has_none(completed, folder):
+    path = arc(folder, "12")
+    times = "starttime=20231114221320Z\nlifetime=600\ncleanuptime=20231114222420Z\n"
+    path.write_text(path.read_text("utf-8") + times, "utf-8")
+    put(folder / "finished/job.abc12.status", "FINISHED")
+    ends = [FinishedJob(job(submit_time=SUBMITTED + s), "completed") for s in (0, -600, 600)]
+    config = "grid: {gateways: {type: arc, path: records}}"
+    farm = completed(config, jobs=(), finished_jobs=tuple(ends))
+    own = GATEWAYS[arc][1]._replace(description=None)
+    assert [one.job.grid for one in farm.finished_jobs] == [own, None, None]
+
+
+def test_cut_subject_is_left_out_and_said_and_a_line_end_cuts_nothing(identify, folder):
+    sample(folder, "gram-newline.state", f"{ME}/ec40bfcf/slurm/job.1.2")
+    (found,), (problem,) = identify(gram, job("24"), grid="keep_secrets: true")
+    assert found.subject is None
+    assert found.description.endswith('("NOTE" "one\ntwo" ) )')
+    assert "job 24 lacks its subject" in problem.detail
+    put(folder / ME / "localhost/slurm.ec40bfcf.cred", credential())
+    (found,), (problem,) = identify(gram, job("24"))
+    assert (found.subject, "someone else" in problem.detail) == (None, True)
+
+
+@pytest.mark.parametrize("written", [r"/CN=Jos\xC3\xA9", r"/CN=Jos\xc3\xa9", "/CN=José"])
+def test_subject_has_one_spelling(identify, folder, written):
+    spool(folder, "12", subject=written)
+    assert identify(spool)[0][0].subject == "/CN=José"
+
+
+TOKEN_VOS = """vos: {
+  atlas: {issuers: 'https://localhost:21412'},
+  fermilab: {issuers: 'https://cilogon.org/fermilab'},
+  nova: {issuers: 'https://cilogon.org/fermilab/', token_groups: /nova},
+  cms: }"""
+
+
+@pytest.mark.parametrize(
+    ("values", "vo", "fqan"),
+    [
+        (
+            {"issuer": "https://cilogon.org/fermilab", "token_groups": "/x /nova/p"},
+            "nova",
+            "/nova/p",
+        ),
+        ({"issuer": "https://cilogon.org/fermilab", "token_groups": "/novae"}, "fermilab", None),
+        ({"subject": "https://cilogon.org/fermilab/http://cilogon.org/users/1"}, "fermilab", None),
+        ({"subject": "https://cilogon.org/fermilab/other/1"}, "cms", None),
+        ({"issuer": "https://elsewhere.org", "token_groups": "/nova /atlas"}, "cms", None),
+    ],
+)
+def test_token_is_mapped_by_issuer_and_groups(identify, folder, values, vo, fqan):
+    spool(folder, "12", vo=None, **values)
+    (found,), _ = identify(spool, job(group="cms"), grid=TOKEN_VOS)
+    assert (found.vo, found.fqan) == (vo, fqan)
+
+
+def test_tokens_of_arc_6_and_7(identify, folder):
+    sample(folder, "arc6-token.local", "job.a.local")
+    claims = "tokenclaim.iss=https://cilogon.org/fermilab\ntokenclaim.wlcg.groups=/nova\n"
+    put(folder / "jobs/a/b/c/d/local", f"localid=50\nsubject=someone\n{claims}")
+    found, _ = identify(arc, job("49"), job("50"), grid=TOKEN_VOS)
+    assert [one.vo for one in found] == ["atlas", "nova"]
+
+
+def test_local_job_has_a_vo_but_no_identity(completed):
+    ended = FinishedJob(job("13", group="cms"), "completed")
+    farm = completed(
+        "grid: {vos: {cms: }}", jobs=(job(group="cms"), job("2")), finished_jobs=(ended,)
+    )
+    jobs = (*farm.jobs, farm.finished_jobs[0].job)
+    assert [(one.vo, one.grid) for one in jobs] == [("cms", None), (None, None), ("cms", None)]
+
+
+def test_identity_from_the_batch_system_is_completed_with_no_settings(completed):
+    told = GridIdentity(description='Env = "A=s3cret"', fqan="/cms/Role=pilot")
+    (found,) = completed("", jobs=(job(grid=told),)).jobs
+    assert (found.vo, found.grid.description) == ("cms", "Env = [withheld]")

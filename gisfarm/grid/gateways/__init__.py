@@ -1,1 +1,1 @@
-"""One module for each kind of gateway. Its `read_records(source)` yields what it knows of jobs."""
+"""Readers of gateways' records. Each has `read_records(source)`."""

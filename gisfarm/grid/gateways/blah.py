@@ -10,9 +10,9 @@ from datetime import datetime, timezone
 from typing import Any, BinaryIO
 
 from gisfarm.errors import InputError
+from gisfarm.gateway_helper.record import HALF_WRITTEN, Record, field, job_number
 from gisfarm.grid.files import open_regular
-from gisfarm.grid.gateways.source import HALF_WRITTEN, Record, Source, field, job_number
-from gisfarm.grid.mapfile import vo_of_fqan
+from gisfarm.grid.gateways.source import Source
 from gisfarm.textfiles import decode
 
 MAX_LINE_BYTES = 64 * 1024
@@ -29,7 +29,7 @@ def read_records(source: Source) -> Iterator[Record]:
     days = {(at + step) * MARGIN_SECONDS // _DAY_SECONDS for at in submitted for step in (-1, 0, 1)}
     dates = {time.strftime("-%Y%m%d", time.gmtime(day * _DAY_SECONDS)) for day in days}
     wanted = {source.path.name + date for date in ("", *dates)}
-    for path in sorted(entry.path for entry in source.walk(source.folder) if entry.name in wanted):
+    for path in sorted(entry.path for entry in source.entries() if entry.name in wanted):
         with source.noting_faults(path):
             log = source.kept[path] = _up_to_date(source, path)
             source.faults += [f"{path}:{fault}" for fault in log["faults"]]
@@ -106,5 +106,5 @@ def _parse(line: str) -> Record:
         values.get("localuser"),
         values.get("jobid") or values.get("clientid"),
         values.get("userdn"),
-        vo_of_fqan(values.get("userfqan") or ""),
+        fqan=values.get("userfqan"),
     )

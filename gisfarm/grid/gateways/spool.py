@@ -9,27 +9,29 @@ from datetime import datetime
 from typing import Any
 
 from gisfarm.errors import InputError
-from gisfarm.grid.gateways.source import Record, Source, field
+from gisfarm.gateway_helper.record import Record, field
+from gisfarm.grid.gateways.source import Source
 
 VERSION = 1
+_ONE_LINE_KEYS = ("local_id", "user", "job_id", "subject", "vo", "fqan", "issuer", "token_groups")
 
 
 def read_records(source: Source) -> Iterator[Record]:
-    def parse(text: str, modified_at: int) -> list[Record]:
+    def parse(text: str, modified_at: int) -> Record:
         values = _load(text)
-        local_id, *rest = (
-            field(_text(values, key)) for key in ("local_id", "user", "job_id", "subject", "vo")
-        )
-        if not local_id:
+        fields: dict[str, Any] = {key: field(_text(values, key)) for key in _ONE_LINE_KEYS}
+        if not fields["local_id"]:
             raise InputError("has no 'local_id'")
-        submitted_by = _instant(_text(values, "submitted")) or modified_at
-        user, job_id, subject, vo = rest
-        description = source.cut(_text(values, "description"))
-        return [Record(local_id, submitted_by, user, job_id, subject, vo, description)]
+        return Record(
+            submitted_by=_instant(_text(values, "submitted")) or modified_at,
+            description=source.policy.apply(_text(values, "description")),
+            **fields,
+        )
 
-    for entry in source.walk(source.folder):
+    for entry in source.entries():
         if entry.name.lower().endswith(".json"):
-            yield from source.records_in(entry.path, parse)
+            with source.noting_faults(entry.path):
+                yield source.record_in(entry.path, parse)
 
 
 def _load(text: str) -> dict[str, Any]:

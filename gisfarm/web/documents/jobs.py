@@ -11,6 +11,7 @@ from gisfarm.history.record import OUTCOMES
 from gisfarm.history.store import open_history
 from gisfarm.job_ids import TypedId
 from gisfarm.model import JOB_STATES
+from gisfarm.subjects import spelled
 from gisfarm.web.documents.rows import Document, instant, job_row, jobmanager_row, record_row
 from gisfarm.web.query import ForbiddenError, Query, personal_data_is_off
 from gisfarm.web.sources import Sources
@@ -37,7 +38,7 @@ def unfinished_jobs(sources: Sources, query: Query) -> Document:
     if reason := query.text("reason"):
         jobs = [job for job in jobs if job.pending_reason == reason]
     if user:
-        jobs = [job for job in jobs if user in (job.user, job.grid_user)]
+        jobs = [job for job in jobs if {user, spelled(user)} & {job.user, job.grid_user}]
     if text := query.search():
         jobs = _search(jobs, text)
     counts = Counter(job.state for job in jobs)

@@ -1,0 +1,129 @@
+"""ARC's and GRAM's records: from the helper's file or, without one, by running its code here."""
+
+from __future__ import annotations
+
+import contextlib
+import grp
+import os
+import shlex
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from gisfarm.errors import InputError, StateError
+from gisfarm.formats import duration
+from gisfarm.gateway_helper import handover
+from gisfarm.gateway_helper.descriptions import Policy
+from gisfarm.gateway_helper.record import Record
+from gisfarm.grid.gateways.source import Source
+from gisfarm.model import Problem
+from gisfarm.state import replacing
+
+# Old versions of SQLite take fewer than 1,000 parameters.
+_NUMBERS_PER_QUERY = 900
+_SELECT = f"SELECT {', '.join(Record._fields)} FROM records"
+
+
+def helpers_file(source: Source) -> Path:
+    return handover.file_for(source.settings.grid.handover_dir, source.gateway.type, source.folder)
+
+
+def helper_command(source: Source) -> str:
+    group = "GROUP"
+    with contextlib.suppress(KeyError):
+        group = grp.getgrgid(os.getegid()).gr_name
+    words = ["gisfarm-gateways", "--for", group, f"{source.gateway.type}:{source.folder}"]
+    if (folder := source.settings.grid.handover_dir) != handover.FOLDER:
+        words += ["--into", str(folder)]
+    return shlex.join(words + ["--watch", "59"] * (source.gateway.type == "gram"))
+
+
+def read_records(source: Source) -> list[Record]:
+    file = helpers_file(source)
+    try:
+        if not file.exists():
+            return list(_records(_read_here(source), source))
+        file.open("rb").close()
+        with contextlib.closing(_reading(file)) as connection:
+            # One view of the file, whatever the helper does meanwhile.
+            connection.execute("BEGIN")
+            if not handover.version_of(connection):
+                raise InputError("gisfarm-gateways has not been able to read it yet")
+            age = time.time() - connection.execute("SELECT at FROM last_pass").fetchone()[0]
+            if age > source.settings.validity:
+                if not os.geteuid():
+                    return list(_records(_read_here(source), source))
+                public = f"the {source.gateway.type} gateway's newer jobs have no identity"
+                detail = f"gisfarm-gateways last wrote {file} {duration(age)} ago"
+                source.problems.append(Problem(public, detail))
+            return list(_records(connection, source))
+    except sqlite3.Error as error:
+        raise InputError(f"{file}: {error}") from None
+    except PermissionError as error:
+        place = error.filename or file
+        raise InputError(f"{place}: {error.strerror}; {_advice(source)}") from None
+
+
+def _advice(source: Source) -> str:
+    return f"root must run each minute: {helper_command(source)}"
+
+
+def _reading(file: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
+
+
+def _read_here(source: Source) -> sqlite3.Connection:
+    """In memory, so that only a run that saves its cache writes."""
+    file = source.cache.file_beside(f"{source.gateway.type} {source.folder}")
+    connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+    with contextlib.suppress(sqlite3.Error, InputError), contextlib.closing(_reading(file)) as kept:
+        if handover.version_of(kept) and kept.execute("PRAGMA quick_check").fetchone() == ("ok",):
+            kept.backup(connection)
+
+    def save() -> None:
+        with contextlib.suppress(sqlite3.Error, StateError), replacing(file) as draft:
+            connection.backup(copy := sqlite3.connect(draft.name))
+            copy.close()
+
+    if handover.update(connection, source.gateway.type, source.folder, source.policy):
+        source.cache.on_save(save)
+    return connection
+
+
+def _records(connection: sqlite3.Connection, source: Source) -> Iterator[Record]:
+    """Those of the source's jobs or, where it has none, any that lack something."""
+    _, folder_owner, *policy = connection.execute("SELECT * FROM last_pass").fetchone()
+    trusted = source.trusted_with(folder_owner)
+    _note_faults(connection, source, trusted)
+    is_as_wanted = Policy(*policy) == source.policy
+    # What is withheld already stays as it is.
+    further = source.policy._replace(keeps_secrets=source.policy.keeps_secrets or not policy[1])
+    for record in map(Record._make, _rows(connection, sorted(source.job_numbers))):
+        if int(record.user or 0) in trusted and not record.is_exposed:
+            record = record._replace(user=None)
+        if not is_as_wanted:
+            record = record._replace(description=further.apply(record.description))
+        yield record
+
+
+def _rows(connection: sqlite3.Connection, numbers: list[str]) -> Iterator[tuple[object, ...]]:
+    if not numbers:
+        listed = "SELECT path FROM files WHERE gone_at IS NULL"
+        yield from connection.execute(f"{_SELECT} WHERE gap IS NOT NULL AND path IN ({listed})")
+    for first in range(0, len(numbers), _NUMBERS_PER_QUERY):
+        some = numbers[first : first + _NUMBERS_PER_QUERY]
+        yield from connection.execute(
+            f"{_SELECT} WHERE number IN ({','.join('?' * len(some))})", some
+        )
+
+
+def _note_faults(connection: sqlite3.Connection, source: Source, trusted: set[int]) -> None:
+    """A user who has no jobs, where others have, cannot degrade the site with a bad file."""
+    faults = connection.execute("SELECT path, owner, fault FROM files WHERE fault IS NOT NULL")
+    users: set[str] | None = None
+    for path, owner, fault in faults:
+        users = users or {source.user_name(one) for one in {job.user for job in source.jobs} if one}
+        if owner is None or owner in trusted or source.user_name(str(owner)) in users or not users:
+            advice = f"; {_advice(source)}" * (fault == "Permission denied" and not source.faults)
+            source.faults.append(f"{source.folder}/{path}: {fault}{advice}")
