@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, Optional
 
 from gisfarm.history.queries import Selection
-from gisfarm.history.steps import Steps, pieces
+from gisfarm.history.steps import DAY, Steps, pieces
 from gisfarm.history.store import History
 from gisfarm.model import Job
 from gisfarm.model.changes import WALL_CLOCK_LAG_FRACTION, WALL_CLOCK_LAG_SECONDS
@@ -22,6 +22,8 @@ from gisfarm.snapshots import FOLDER, FORMAT_VERSION, decode_snapshot
 from gisfarm.state import StoredFile, state_errors
 
 _IDS_PER_QUERY = 500
+# So that SQLite can sort a query's jobs in memory.
+_SECONDS_PER_QUERY = 2 * DAY
 # Some batch systems list a start to the minute.
 _START_TOLERANCE_SECONDS = 60
 _SECONDS = "coalesce(wall_seconds, end_time - start_time)"
@@ -103,7 +105,7 @@ def _finished(
     edge, following = max(since, 0), "SELECT min(latest_time) FROM jobs WHERE latest_time > ?"
     while (end := execute(following, (edge,)).fetchone()[0]) is not None and end <= until:
         low, high = steps(end - 1)
-        low, edge = max(low, edge, 1), min(high, until)
+        low, edge = max(low, since, 1), min(high, until, end + _SECONDS_PER_QUERY)
         rows = f"{chosen} AND latest_time >= {end} AND latest_time <= {edge}"
         within = (
             f"start_time >= {low} AND start_time < end_time"

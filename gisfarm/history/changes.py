@@ -18,6 +18,7 @@ from gisfarm.history.steps import DAY
 from gisfarm.history.store import History
 from gisfarm.hostlists import fold
 from gisfarm.model import Farm, Queue, Snapshot
+from gisfarm.model.farm import NO_USABLE_NODE
 from gisfarm.model.reservations import Reservation
 
 KINDS = ("node", "queue", "limit", "reservation")
@@ -26,6 +27,7 @@ _LIMITS = (
     *("default_wall_seconds", "priority", "run_windows"),
 )
 _MOST_REASONS = 3
+_UNKNOWN_GRACE_SECONDS = 300
 
 # As JSON has it: see `_outline`.
 _Outline = dict[str, Any]
@@ -103,6 +105,7 @@ def note_changes(history: History, snapshot: Snapshot, is_degraded: bool, now: i
     if not is_whole and (not old or old.get("is_partial")):
         new["is_partial"] = True
     if old:
+        _bear_with_unknown_nodes(old, new, now)
         events = [
             *_node_events(old, new, is_whole),
             *_queue_events(old, new, is_whole),
@@ -195,6 +198,28 @@ def _terms(reservation: Reservation, now: int) -> dict[str, object]:
         "alias": reservation.alias,
         "is_declared": reservation.is_declared,
     }
+
+
+def _bear_with_unknown_nodes(old: _Outline, new: _Outline, now: int) -> None:
+    """A server that has restarted knows no node for a moment. Until then all stays as it was."""
+    if not any(traits[0] == "unknown" for traits, _ in new["nodes"]):
+        return
+    before, after = _by_name(old["nodes"]), _by_name(new["nodes"])
+    doubtful = {
+        name: was
+        for name, was in before.items()
+        if was[0] != "unknown" and name in after and after[name][0] == "unknown"
+    }
+    since = old.get("unknown_since", now)
+    if not doubtful or now - since >= _UNKNOWN_GRACE_SECONDS:
+        return
+    groups = defaultdict(list)
+    for name, traits in {**after, **doubtful}.items():
+        groups[traits].append(name)
+    new.update(nodes=list(groups.items()), unknown_since=since)
+    for name, (_, why) in new["queues"].items():
+        if NO_USABLE_NODE in (why or "") and name in old["queues"]:
+            new["queues"][name] = old["queues"][name]
 
 
 # The next three also put into `new` what it lacks, but what has not gone.

@@ -142,6 +142,20 @@ def test_a_failed_collection_is_no_change_and_hides_none():
     assert lines() == ["node n2: up -> offline"]
 
 
+@pytest.mark.parametrize(
+    ("minutes", "expected"),
+    [
+        (2, []),
+        (6, ["2 nodes n[1-2]: up -> unknown", "2 nodes n[1-2]: unknown -> up"]),
+    ],
+)
+def test_nodes_that_a_restarted_server_has_yet_to_hear_from(minutes, expected):
+    nodes = tuple(one._replace(usable=False, told_state="unknown") for one in FARM.nodes)
+    told = after(FARM, *[{"nodes": nodes}] * minutes, FARM)
+    assert told[::2] == expected
+    assert all("queues short, long" in line for line in told[1::2])
+
+
 def test_what_an_incomplete_answer_lacks_has_neither_gone_nor_come():
     whole = {"reservations": (UPGRADE,)}
     part = {"nodes": (N1,), "queues": (Queue("short"),), "knows_rules": False, "problems": TROUBLE}
