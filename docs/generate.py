@@ -62,7 +62,7 @@ def man_page():
     parser = build_parser()
     for command in parsers_below(parser):
         command.description = None  # It repeats the summary under the heading.
-    parser.man_short_description = "publish a Slurm, PBS or LSF farm in an LDAP directory"
+    parser.man_short_description = "publish a batch farm in an LDAP directory"
     body = str(Manpage(parser, format="single-commands-section")).partition("\n")[2]
     title = f'.TH GISFARM 1 "" "gisfarm {__version__}" "User Commands"'
     # Hyphenation and justification would break up flags and their values.

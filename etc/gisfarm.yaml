@@ -30,7 +30,7 @@ version: 1
 ## The batch systems to publish. By default the one whose commands answer.
 #jobmanagers:
   #-
-    ## slurm, pbs, lsf or a plugin's name. By default the one whose commands answer.
+    ## slurm, pbs, lsf, htcondor or a plugin's name. By default the one whose commands answer.
     #provider: slurm
     ## By default jobmanager-<provider>.
     #name: jobmanager-slurm
@@ -94,6 +94,18 @@ version: 1
       ## Whether to list the job history of OpenPBS and PBS Professional, to learn how jobs ended.
       ## False spares a server that keeps a very long history.
       #job_history: true
+    ## For the htcondor provider.
+    #htcondor:
+      ## The schedds to read, by their names in `condor_status -schedd`. By default all.
+      #schedds: [ap1.example.org, ap2.example.org]
+      ## The queues to publish. By default `default`, and those that ARC's jobs name.
+      #queues:
+        #NAME:
+          ## A ClassAd constraint on jobs. A job is in the first queue whose constraint it meets,
+          ## else in the one that its NordugridQueue names, else in `default`.
+          #jobs: RequestGPUs > 0
+          ## A ClassAd constraint on slots. By default all.
+          #slots: TotalGPUs > 0
     ## For a plugin's provider.
     #options: {pool: main}
     ## doctor warns where more of the CPUs are on nodes that are down, draining or offline.
@@ -175,7 +187,8 @@ directory:
 grid:
   ## The grid-mapfile. None is read unless it is named here.
   #mapfile: /etc/grid-security/grid-mapfile
-  ## The supported VOs, by name. One with no settings is the group and the account of that name.
+  ## The supported VOs, by name. One with no users, groups or accounts is the group and the account
+  ## of that name.
   #vos:
     #NAME:
       ## The VO's local users. A name may hold `*`; `.atlas` is a pool.
@@ -184,6 +197,10 @@ grid:
       #groups: atlas
       ## The batch system's accounts that the VO's jobs are charged to.
       #accounts: atlas
+      ## The issuers of the VO's tokens.
+      #issuers: https://atlas-auth.cern.ch/
+      ## Only tokens in one of these groups, or in one below it.
+      #token_groups: /atlas
   ## The jobs' scratch area.
   #scratch: /scratch
   ## Publish the scratch area's free space. False where only the nodes mount it.
@@ -224,6 +241,10 @@ grid:
       #jobmanager: jobmanager-slurm
   ## A longer job description is cut to this size. 0 leaves descriptions out.
   #max_description_bytes: 16384
+  ## Publish descriptions with their environment's values and their URLs' credentials.
+  #keep_secrets: false
+  ## Where `gisfarm-gateways` puts what it has read as root.
+  #handover_dir: /var/lib/gisfarm-gateways
 
 ## The GLUE 2.0 and GLUE 1.3 trees.
 glue:

@@ -1,4 +1,4 @@
-"""Publishes a Slurm, PBS or LSF farm in an LDAP directory.
+"""Publishes a batch farm in an LDAP directory.
 
 The names here are the Python API, and are promised for good. Each is imported on first use, so
 that a cron run loads only what it needs.

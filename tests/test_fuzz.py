@@ -20,7 +20,8 @@ from gisfarm.demo import RECORDING
 from gisfarm.errors import CollectionError
 from gisfarm.history.recorder import record_ended_jobs
 from gisfarm.ldif import parse_dn, parse_entries
-from gisfarm.model.changes import JobChanges
+from gisfarm.model import FinishedJob
+from gisfarm.model.lifecycle import Lifecycle
 from gisfarm.schemas.tree import format_trees
 from tests.support.command import CHECKOUT
 from tests.support.samples import sample_snapshot
@@ -87,7 +88,9 @@ def test_what_a_batch_system_prints(folder, tmp_path):
         with contextlib.suppress(CollectionError):
             farm = jobmanager.new_provider(runner).collect(runner.now - 3600)
             snapshot = sample_snapshot(apply_overrides(farm, jobmanager.settings, 0, "UTC"))
-            record_ended_jobs(Settings(), snapshot, JobChanges(removed=farm.jobs))
+            gone = [FinishedJob(job, "unknown", runner.now) for job in farm.jobs]
+            ends = Lifecycle(finished=farm.finished_jobs, vanished=gone)
+            record_ended_jobs(Settings(), snapshot, ends)
             schemas = ["farm"] if seed % 10 else ["glue2", "glue1"]
             text = "".join(format_trees(Settings(), [snapshot], schemas))
             dns = [parse_dn(entry.dn) for entry in parse_entries(text.split("\n"))]
