@@ -58,6 +58,14 @@ _MIGRATIONS = (
             alias TEXT)""",
         "CREATE INDEX changes_by_time ON changes (time)",
     ),
+    (
+        # What each of APEL's folders has been given, and the draft of its latest message.
+        """CREATE TABLE apel_folders (id INTEGER PRIMARY KEY, path BLOB NOT NULL UNIQUE,
+            mark TEXT NOT NULL, draft TEXT)""",
+        """CREATE TABLE apel_jobs (folder INTEGER, cluster TEXT, local_id TEXT, start_time INTEGER,
+            job INTEGER NOT NULL, PRIMARY KEY (folder, cluster, local_id, start_time))
+            WITHOUT ROWID""",
+    ),
 )
 
 FORMAT = Format(
