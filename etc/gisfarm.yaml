@@ -34,7 +34,7 @@ version: 1
     #provider: slurm
     ## By default jobmanager-<provider>.
     #name: jobmanager-slurm
-    ## Where grid jobs are submitted. By default <host>:2119/<name>.
+    ## Where grid jobs are submitted. By default it follows from glue.endpoint_url.
     #contact: ce.example.org:2119/jobmanager-slurm
     ## The gateway's GRAM version.
     #gram_version: 1.10
@@ -63,7 +63,8 @@ version: 1
         #hide: true
         ## Publish this status, whatever the batch system says.
         #status: closed
-        ## The queue's contact string. By default the jobmanager's, a hyphen and the queue's name.
+        ## The queue's contact string. By default the jobmanager's and, for GRAM, a hyphen and the
+        ## queue's name.
         #contact: ce.example.org:2119/jobmanager-slurm-short
         ## When the queue dispatches. Outside these windows it is published as not dispatching.
         #run_windows: ['20:00-06:00', 'Fri 19:00-Mon 08:30 Europe/Rome']
@@ -83,6 +84,23 @@ version: 1
         #max_total_jobs: 2000
         ## Replaces the memory limit.
         #max_memory: 64GB
+        ## False watches the queue without offering it to the grid. By default all are offered but
+        ## those that the batch system hides.
+        #offer: false
+        ## Replaces glue.benchmark.
+        #benchmark:
+          ## HEPscore23 of one CPU.
+          #hepscore23: 15.2
+          ## HEP-SPEC06 of one CPU.
+          #hs06: 14.8
+          ## SpecInt2000 of one CPU. By default 250 times one of those.
+          #si00: 3700
+        ## The nodes' processor.
+        #cpu_model: AMD EPYC 9654
+        ## The CPUs of one processor. By default what the nodes say.
+        #cpus_per_socket: 96
+        ## The swap space that jobs may use on a node. By default none.
+        #swap: 8GB
     ## For the pbs provider.
     #pbs:
       ## The folder that holds sched_priv, where the run windows are read. By default PBS_HOME of
@@ -248,9 +266,11 @@ grid:
 
 ## The GLUE 2.0 and GLUE 1.3 trees.
 glue:
-  ## The gateway that takes grid jobs. It sets the defaults of the URL and the ids.
-  #endpoint_type: gram
-  ## Where jobs are submitted. This and the ids may hold {site}, {host}, {jobmanager} and {lrms}.
+  ## The gateway that takes grid jobs. By default the one that endpoint_url or grid.gateways shows,
+  ## or else gram.
+  #endpoint_type: arc
+  ## Where jobs are submitted. Contact strings and ids follow from it. This and the ids may hold
+  ## {site}, {host}, {jobmanager} and {lrms}.
   #endpoint_url: 'https://{host}:443/arex'
   ## The endpoint's GLUE 2.0 interface name.
   #interface_name: org.nordugrid.arcrest
@@ -274,6 +294,46 @@ glue:
   #activities: false
   ## Name authorized subjects in access rules, beside VOs. Anyone can then list them.
   #subjects: false
+  ## The release of the gateway's software.
+  #endpoint_version: 6.17.0
+  ## The grids that the site is part of. With EGI, doctor warns of settings that it lacks.
+  #grids: [EGI, WLCG]
+  ## What the site is.
+  #description: Tier-2 centre of Fjord University
+  ## The site's home page.
+  #web: https://www.example.org
+  ## Where the site is.
+  location:
+    ## The street address.
+    #address: Bryggen 1
+    ## The postal code.
+    #postcode: 5003
+    ## The town.
+    #place: Bergen
+    ## The country, in English.
+    #country: Norway
+    ## South is negative.
+    #latitude: 60.39
+    ## West is negative.
+    #longitude: 5.32
+  ## Whom to write to.
+  contacts:
+    ## For anything.
+    #general: grid@example.org
+    ## The admins.
+    #sysadmin: admins@example.org
+    ## For incidents.
+    #security: csirt@example.org
+    ## For users.
+    #usersupport: help@example.org
+  ## The nodes' speed, also for APEL.
+  benchmark:
+    ## HEPscore23 of one CPU.
+    #hepscore23: 15.2
+    ## HEP-SPEC06 of one CPU.
+    #hs06: 14.8
+    ## SpecInt2000 of one CPU. By default 250 times one of those.
+    #si00: 3700
 
 ## Finished jobs.
 history:

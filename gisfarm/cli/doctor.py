@@ -11,7 +11,7 @@ from gisfarm.events.checkup import check_events
 from gisfarm.grid.checkup import check_grid
 from gisfarm.history.checkup import check_history
 from gisfarm.monitor.checkup import check_monitor
-from gisfarm.schemas.glue.names import check_glue
+from gisfarm.schemas.glue.checkup import check_glue
 from gisfarm.slapd.checkup import check_directory
 from gisfarm.waits.checkup import check_waits
 

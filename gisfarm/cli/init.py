@@ -8,12 +8,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from gisfarm.config import Settings
+from gisfarm.cli import warn
+from gisfarm.config import Settings, arc
 from gisfarm.config.loading import user_file
 from gisfarm.config.reference import commented_yaml
 from gisfarm.config.values import parse_name
 from gisfarm.cycle.batch_systems import choose_batch_systems
-from gisfarm.errors import EXIT_OK, CollectionError, GisfarmError
+from gisfarm.errors import EXIT_OK, CollectionError, GisfarmError, InputError
 from gisfarm.providers.registry import load_provider
 
 _CRON_PATH = ("/usr/bin", "/bin")
@@ -31,6 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--site", metavar="NAME", type=parse_name, help="the site's name (default: the host's)"
     )
     parser.add_argument("--provider", metavar="NAME", help="the batch system (default: detect it)")
+    parser.add_argument(
+        "--arc-conf",
+        type=Path,
+        metavar="FILE",
+        help=f"take the endpoint, queues and control folder from it (default: {arc.SYSTEM_FILE}, "
+        "on a CE)",
+    )
     parser.add_argument("--force", action="store_true", help="replace a file that exists")
 
 
@@ -40,15 +48,35 @@ def run(args: argparse.Namespace) -> int:
     if file and not args.force and file.is_file() and file.stat().st_size:
         raise GisfarmError(f"{file} exists", remedy="edit it, or replace it with --force")
     jobmanager = _jobmanager(args.provider)
-    values = {"version": 1, "site": args.site, "jobmanagers": [jobmanager] if jobmanager else None}
+    values = _of_arc(args.arc_conf)
+    own = {**jobmanager, **values.get("jobmanagers", [{}])[0]}
+    values.update(
+        version=1, site=args.site or values.get("site"), jobmanagers=[own] if own else None
+    )
     if file is None:
         sys.stdout.write(commented_yaml(values))
         return EXIT_OK
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(commented_yaml(values), encoding="utf-8")
     found = f"for {jobmanager['provider']}" if jobmanager else "(no batch system answers yet)"
+    found += (
+        f", behind the ARC CE of {args.arc_conf or arc.SYSTEM_FILE}" if "glue" in values else ""
+    )
     print(f"Wrote {file} {found}. Check it with `gisfarm doctor`.")
     return EXIT_OK
+
+
+def _of_arc(named: Path | None) -> dict[str, Any]:
+    if not named and not arc.SYSTEM_FILE.exists():
+        return {}
+    try:
+        conf = arc.ArcConf(named or arc.SYSTEM_FILE)
+        return arc.settings_from(conf, Settings().host_name)
+    except InputError as error:
+        if named:
+            raise
+        warn(f"took nothing from {error}")
+        return {}
 
 
 def _jobmanager(name: str | None) -> dict[str, Any]:

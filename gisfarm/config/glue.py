@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Literal, Optional
 
-from gisfarm.config.values import Kind, Name, setting
+from gisfarm.config.site import BenchmarkSettings, ContactSettings, LocationSettings, WebAddress
+from gisfarm.config.values import Kind, Name, Word, setting
 
 PLACEHOLDERS = ("site", "host", "jobmanager", "lrms")
 
@@ -23,7 +24,7 @@ def _pattern(text: str, *required: str) -> str:
     return text
 
 
-def _url(text: str) -> str:
+def parse_url(text: str) -> str:
     if "://" not in text:
         raise ValueError("expected a URL such as https://{host}:443/arex")
     return _pattern(text)
@@ -31,18 +32,21 @@ def _url(text: str) -> str:
 
 IdPattern = Annotated[str, Kind("id", _pattern)]
 QueueIdPattern = Annotated[str, Kind("id", lambda text: _pattern(text, "queue"))]
-UrlPattern = Annotated[str, Kind("URL", _url)]
+UrlPattern = Annotated[str, Kind("URL", parse_url)]
 
 
 @dataclass(frozen=True)
 class GlueSettings:
-    endpoint_type: Literal["gram", "arc", "htcondor-ce"] = setting(
-        "gram", "The gateway that takes grid jobs. It sets the defaults of the URL and the ids."
+    endpoint_type: Optional[Literal["gram", "arc", "htcondor-ce"]] = setting(
+        None,
+        "The gateway that takes grid jobs. By default the one that endpoint_url or grid.gateways "
+        "shows, or else gram.",
+        example="arc",
     )
     endpoint_url: Optional[UrlPattern] = setting(
         None,
-        "Where jobs are submitted. This and the ids may hold {site}, {host}, {jobmanager} "
-        "and {lrms}.",
+        "Where jobs are submitted. Contact strings and ids follow from it. This and the ids may "
+        "hold {site}, {host}, {jobmanager} and {lrms}.",
         example="'https://{host}:443/arex'",
     )
     interface_name: Optional[Name] = setting(
@@ -78,3 +82,20 @@ class GlueSettings:
     subjects: bool = setting(
         False, "Name authorized subjects in access rules, beside VOs. Anyone can then list them."
     )
+    endpoint_version: Optional[Name] = setting(
+        None, "The release of the gateway's software.", example="6.17.0"
+    )
+    grids: tuple[Word, ...] = setting(
+        (),
+        "The grids that the site is part of. With EGI, doctor warns of settings that it lacks.",
+        example="[EGI, WLCG]",
+    )
+    description: Optional[Name] = setting(
+        None, "What the site is.", example="Tier-2 centre of Fjord University"
+    )
+    web: Optional[WebAddress] = setting(
+        None, "The site's home page.", example="https://www.example.org"
+    )
+    location: LocationSettings = setting(LocationSettings, "Where the site is.")
+    contacts: ContactSettings = setting(ContactSettings, "Whom to write to.")
+    benchmark: BenchmarkSettings = setting(BenchmarkSettings, "The nodes' speed, also for APEL.")

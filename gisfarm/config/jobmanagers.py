@@ -2,10 +2,12 @@
 
 import shlex
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal, Optional, TypeVar
 
 from gisfarm.config.providers import built_in, parse_provider
+from gisfarm.config.site import BenchmarkSettings
 from gisfarm.config.values import (
     Count,
     Duration,
@@ -20,6 +22,10 @@ from gisfarm.config.values import (
 from gisfarm.model import Window
 
 _Section = TypeVar("_Section")
+
+
+def matches(pattern: str, queue_name: str) -> bool:
+    return pattern == queue_name or fnmatchcase(queue_name, pattern)
 
 
 def _checked_window(text: str) -> str:
@@ -40,7 +46,8 @@ class QueueSettings:
     )
     contact: Optional[Name] = setting(
         None,
-        "The queue's contact string. By default the jobmanager's, a hyphen and the queue's name.",
+        "The queue's contact string. By default the jobmanager's and, for GRAM, a hyphen and the "
+        "queue's name.",
         example="ce.example.org:2119/jobmanager-slurm-short",
     )
     run_windows: tuple[WindowText, ...] = setting(
@@ -64,6 +71,20 @@ class QueueSettings:
         None, "Replaces the limit on running and waiting jobs together.", example="2000"
     )
     max_memory: Optional[Megabytes] = setting(None, "Replaces the memory limit.", example="64GB")
+    offer: Optional[bool] = setting(
+        None,
+        "False watches the queue without offering it to the grid. By default all are offered "
+        "but those that the batch system hides.",
+        example="false",
+    )
+    benchmark: BenchmarkSettings = setting(BenchmarkSettings, "Replaces glue.benchmark.")
+    cpu_model: Optional[Name] = setting(None, "The nodes' processor.", example="AMD EPYC 9654")
+    cpus_per_socket: Optional[Count] = setting(
+        None, "The CPUs of one processor. By default what the nodes say.", example="96"
+    )
+    swap: Optional[Megabytes] = setting(
+        None, "The swap space that jobs may use on a node. By default none.", example="8GB"
+    )
 
 
 @dataclass(frozen=True)
@@ -78,7 +99,7 @@ class JobManagerSettings:
     )
     contact: Optional[Name] = setting(
         None,
-        "Where grid jobs are submitted. By default <host>:2119/<name>.",
+        "Where grid jobs are submitted. By default it follows from glue.endpoint_url.",
         example="ce.example.org:2119/jobmanager-slurm",
     )
     gram_version: Optional[Name] = setting(None, "The gateway's GRAM version.", example="1.10")
@@ -125,6 +146,14 @@ class JobManagerSettings:
             raise ValueError("max_lost_percent: expected a number from 0 to 100")
         if wrong := [name for name in self.environment if not name.isidentifier()]:
             raise ValueError(f"environment: {wrong[0]!r} is not the name of a variable")
+
+    def overrides_of(self, queue_name: str) -> list[QueueSettings]:
+        """Those that apply to a queue. Later ones win."""
+        return [one for pattern, one in self.queues.items() if matches(pattern, queue_name)]
+
+    def benchmark_of(self, queue_name: str) -> Optional[BenchmarkSettings]:
+        given = (one.benchmark for one in reversed(self.overrides_of(queue_name)))
+        return next((one for one in given if one != BenchmarkSettings()), None)
 
     def section(self, kind: type[_Section]) -> _Section:
         """A provider's own settings, given its `settings_class`: the file's, or the defaults."""

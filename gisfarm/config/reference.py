@@ -86,7 +86,8 @@ def _as_yaml(value: object) -> str:
     if isinstance(value, (tuple, list)):
         return f"[{', '.join(map(_as_yaml, value))}]"
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{_as_yaml(k)}: {_as_yaml(v)}' for k, v in value.items())}}}"
+        pairs = (f"{_as_yaml(k)}: {_as_yaml(v)}" for k, v in value.items() if v is not None)
+        return f"{{{', '.join(pairs)}}}"
     if isinstance(value, (str, Path)):
         text = str(value)
         is_plain = text.translate(str.maketrans("", "", "._/-")).isalnum() and text[0] != "-"
@@ -112,6 +113,11 @@ def _yaml_lines(
         elif setting.shape == "section":
             yield key
             yield from _yaml_lines(setting.children, (given or {}) if is_live else None, depth + 1)
+        elif setting.shape == "mapping" and given:
+            yield key
+            yield from (f"{indent}  {_as_yaml(name)}: {_as_yaml(given[name])}" for name in given)
+            yield f"{indent}  #NAME:"
+            yield from _yaml_lines(setting.children, None, depth + 2)
         else:
             yield key
             item = "-" if setting.shape == "list" else "NAME:"

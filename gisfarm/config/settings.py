@@ -72,6 +72,13 @@ class Settings:
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"jobmanagers: two are called {repeated[0]}; give each a 'name'")
 
+    def jobmanager_named(self, name: str) -> JobManagerSettings:
+        """One with neither a name nor a provider is the only one, whatever it has been called."""
+        for one in self.jobmanagers:
+            if (one.name or (one.provider and f"jobmanager-{one.provider}")) in (None, name):
+                return one
+        return JobManagerSettings()
+
     @property
     def host_name(self) -> str:
         # No look-up: a slow or flapping resolver must neither stall a run nor rename its entries.

@@ -16,6 +16,7 @@ from gisfarm.model import Farm, Job, JobCounts, Node, Queue, Snapshot
 from gisfarm.model.farm import NO_USABLE_NODE
 from gisfarm.model.nodes import state_counts
 from gisfarm.runner import Runner
+from gisfarm.schemas.glue.checkup import check_offers
 from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import tree_of
 
@@ -93,6 +94,7 @@ def _check_batch_system(
     yield from _check_usable_nodes(farm, system.settings.max_lost_percent)
     yield from check_reservations(farm, runner.now)
     yield from _check_homogeneity(farm)
+    yield from check_offers(settings, system.name, farm)
 
 
 def _check_usable_nodes(farm: Farm, max_lost_percent: int) -> Iterator[Finding]:

@@ -9,10 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from gisfarm.config import Settings
+from gisfarm.config.endpoints import endpoint_of
 from gisfarm.cycle.backlog import Backlog, Cursor
 from gisfarm.cycle.batch_systems import BatchSystem
 from gisfarm.cycle.last_good import LastGood, LastGoodFile
-from gisfarm.cycle.overrides import apply_overrides, without_hidden_queues
+from gisfarm.cycle.overrides import apply_overrides, with_offers, without_hidden_queues
 from gisfarm.cycle.reservations import with_reservations
 from gisfarm.errors import CollectionError, GisfarmError, StateError
 from gisfarm.grid import add_grid_information
@@ -31,11 +32,13 @@ class Observation:
     ) -> None:
         self.system, self.runner = system, system.new_runner()
         self.collected = Farm(system.provider, sees_all_jobs=False)
+        endpoint = endpoint_of(settings, system.name, system.provider, system.settings.contact)
         self.snapshot = Snapshot(
             site=settings.site_name,
             host=settings.host_name,
             name=system.name,
-            contact=system.settings.contact or f"{settings.host_name}:2119/{system.name}",
+            contact=system.settings.contact or endpoint.contact,
+            endpoint_type=endpoint.type,
             gram_version=system.settings.gram_version,
             farm=self.collected,
         )
@@ -194,8 +197,9 @@ class Observation:
         )
 
     def _hide_in_stale_data(self) -> None:
-        """A queue that has been hidden since then must not wait for the batch system."""
-        old = self.snapshot.farm
+        """A queue that has been hidden or withdrawn since then must not wait for an answer."""
+        old = with_offers(self.snapshot.farm, self.system.settings)
+        self.snapshot = replace(self.snapshot, farm=old)
         farm = without_hidden_queues(old, self.system.settings)
         if len(farm.queues) < len(old.queues):
             self.snapshot = replace(self.snapshot, farm=farm)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 from gisfarm.config import Settings
-from gisfarm.config.jobmanagers import JobManagerSettings, QueueSettings
+from gisfarm.config.jobmanagers import JobManagerSettings, QueueSettings, matches
 from gisfarm.errors import Finding
 from gisfarm.model import Farm, FinishedJob, Problem, Queue, Window
 
@@ -22,17 +21,17 @@ _QUEUE_FIELD_OF_SETTING = {
     "max_running_jobs": "max_running_jobs",
     "max_total_jobs": "max_total_jobs",
     "max_memory": "max_memory_mb",
+    "offer": "is_offered",
+    "cpu_model": "cpu_model",
+    "cpus_per_socket": "cpus_per_socket",
+    "swap": "swap_mb",
 }
-
-
-def matches(pattern: str, queue_name: str) -> bool:
-    return pattern == queue_name or fnmatchcase(queue_name, pattern)
 
 
 def apply_overrides(farm: Farm, settings: JobManagerSettings, now: int, zone: str) -> Farm:
     """Override and hide queues. Every job of the result is in queues of the result."""
     farm = without_hidden_queues(_without_repeats(farm), settings)
-    queues = (_overridden(one, _overrides(settings, one.name), now, zone) for one in farm.queues)
+    queues = (_overridden(one, settings.overrides_of(one.name), now, zone) for one in farm.queues)
     return replace(farm, cluster_name=settings.cluster or farm.cluster_name, queues=tuple(queues))
 
 
@@ -76,12 +75,18 @@ def unknown_queues(
                 )
 
 
-def _overrides(settings: JobManagerSettings, queue_name: str) -> list[QueueSettings]:
-    return [one for pattern, one in settings.queues.items() if matches(pattern, queue_name)]
+def with_offers(farm: Farm, settings: JobManagerSettings) -> Farm:
+    """Apply the setting `offer` alone."""
+
+    def revised(queue: Queue) -> Queue:
+        stated = [one.offer for one in settings.overrides_of(queue.name) if one.offer is not None]
+        return replace(queue, is_offered=stated[-1]) if stated else queue
+
+    return replace(farm, queues=tuple(map(revised, farm.queues)))
 
 
 def _is_hidden(settings: JobManagerSettings, queue_name: str) -> bool:
-    overrides = reversed(_overrides(settings, queue_name))
+    overrides = reversed(settings.overrides_of(queue_name))
     return next((one.hide for one in overrides if one.hide is not None), False)
 
 

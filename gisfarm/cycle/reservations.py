@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from gisfarm.config import Settings
 from gisfarm.config.downtimes import DowntimeSettings
-from gisfarm.cycle.overrides import matches
+from gisfarm.config.jobmanagers import matches
 from gisfarm.errors import Finding
 from gisfarm.formats import duration
 from gisfarm.model import Farm, Queue, Reservation

@@ -44,6 +44,7 @@ class Ledger(NamedTuple):
     jobs_serial: Optional[str]
     job_recipe: str
     entries: dict[str, Digests]
+    site_entries: Optional[dict[str, Digests]] = None
 
 
 class Digester:

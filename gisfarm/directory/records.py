@@ -144,6 +144,7 @@ class PublishedQueue(NamedTuple):
     min_memory_mb: Optional[int]
     bookings: tuple[str, ...]
     default_wall_seconds: Optional[int]
+    offered: bool
 
 
 @_completed(JOB)
@@ -282,7 +283,8 @@ def queue_of(
         site=place.site,
         jobmanager=jobmanager,
         name=place.queue,
-        contact=values["contact"] or jobmanager.contact,
+        contact=None if values["offered"] is False else values["contact"] or jobmanager.contact,
+        offered=values["offered"] is not False,
         status=values["status"] or "unknown",
         valid_until=values["valid_until"] or jobmanager.valid_until,
         is_restricted=bool(values["is_restricted"] or values["authorized_vos"])

@@ -90,9 +90,10 @@ class Synchronizer:
         # A tree that had to be cut has another recipe. So only an old server is asked each time.
         is_known_to_fit = ledger and ledger.job_recipe == tree.job_recipe
         fitted = tree if is_known_to_fit else self._gaps(origin).cut_from(tree)
-        if not ledger or ledger.job_recipe != fitted.job_recipe:
+        is_same_site = ledger and (ledger.site_entries or {}) == _digests(tree.site_entries)
+        if not ledger or ledger.job_recipe != fitted.job_recipe or not is_same_site:
             return self._plan_from_directory(fitted, jobs, origin)
-        digests = _digests(fitted)
+        digests = _digests(fitted.entries)
         root, below = compare_with_ledger(
             fitted, digests, ledger.entries, jobs.changes, jobs.node_changes
         )
@@ -148,14 +149,17 @@ class Synchronizer:
         return bool(list(self._search(root_dn, "base", where=newer)))
 
     def _plan_from_directory(self, tree: Tree, jobs: JobSet, origin: Origin) -> Plan:
-        digests = _digests(tree)
+        digests = _digests(tree.entries)
         exists = self._stamp_of(tree.root.dn) is not None
         found = self._read_back(tree, jobs) if exists else ()
         root, below = compare_with_directory(tree, digests, jobs.jobs, found)
+        foundation = [] if exists else self._foundation(tree)
+        earlier = self.ledgers.load(origin.server, tree.root.dn)
+        of_site = self._site_changes(tree, foundation, (earlier and earlier.site_entries) or {})
         return Plan(
             self._ledger(tree, jobs, origin, digests, verified_at=self.now),
-            foundation=() if exists else self._foundation(tree),
-            below=below,
+            foundation=foundation,
+            below=chain(of_site, below),
             root=root,
             touch=_touch(tree),
             size=None if exists else len(jobs.jobs) + len(tree.nodes),
@@ -169,9 +173,37 @@ class Synchronizer:
         digests: dict[str, Digests],
         verified_at: int,
     ) -> Ledger:
-        return Ledger(
-            origin, tree.root.dn, "", self.now, verified_at, jobs.serial, tree.job_recipe, digests
-        )
+        held = (jobs.serial, tree.job_recipe, digests, _digests(tree.site_entries))
+        return Ledger(origin, tree.root.dn, "", self.now, verified_at, *held)
+
+    def _site_changes(
+        self, tree: Tree, foundation: Sequence[Change], written: dict[str, Digests]
+    ) -> Iterator[Change]:
+        """Other publishers may describe the site too, so only what we wrote is ever removed.
+
+        They are worked out when the first is drawn, which is after earlier plans have been applied.
+        """
+        laid = {change.dn for change in foundation}
+        wanted = dict(tree.site_entries)
+        gone = [dn for dn in written if dn not in wanted and self._stamp_of(dn) is not None]
+        changes = list(deletions(gone))
+        for dn, attributes in wanted.items():
+            if dn in laid:
+                continue
+            if not (found := list(self._search(dn, "base", ["*"]))):
+                changes.append(Change("add", dn, attributes))
+                continue
+            held, ours = Digester()(found[0].attributes), Digester()(attributes)
+            differing: Attributes = {
+                **{name: () for name in written.get(dn, ()) if name in held and name not in ours},
+                **{
+                    name: values
+                    for name, values in attributes.items()
+                    if name != "objectClass" and ours[name.lower()] != held.get(name.lower())
+                },
+            }
+            changes += [Change("modify", dn, differing)] if differing else []
+        yield from changes
 
     def _gaps(self, origin: Origin) -> Gaps:
         return farm_gaps(read_subschema(self.writer.client)) if origin.schema == "farm" else Gaps()
@@ -244,9 +276,9 @@ class Synchronizer:
         return refusals
 
 
-def _digests(tree: Tree) -> dict[str, Digests]:
+def _digests(entries: Iterable[Entry]) -> dict[str, Digests]:
     digester = Digester()
-    return {entry.dn: digester(entry.attributes) for entry in tree.entries}
+    return {entry.dn: digester(entry.attributes) for entry in entries}
 
 
 def _touch(tree: Tree) -> Attributes:

@@ -20,7 +20,7 @@ CHECKED = {
     *("farmTotalCPUs", "farmTotalGPUs", "farmTotalJobs", "farmMaxTotalJobs", "farmMaxRunningJobs"),
     *("farmMaxJobCPUs", "farmMaxJobGPUs", "farmMaxJobNodes", "farmMaxCPUsPerNode"),
     *("farmMinJobCPUs", "farmMinJobGPUs", "farmMinWallClockTime", "farmMinMemoryMB"),
-    *("farmNodeGroup", "farmNodeMemoryMB"),
+    *("farmNodeGroup", "farmNodeMemoryMB", "farmOffered"),
 }
 
 
@@ -72,6 +72,8 @@ def _home(queue: PublishedQueue) -> tuple[str, str]:
 
 def refusals(queue: PublishedQueue, size: Size) -> Iterator[Reason]:
     """Why the queue would refuse the job or never start it, whatever its Requirements say."""
+    if not queue.offered:
+        yield Reason("other.farmOffered", "the site does not offer it to the grid")
     if queue.max_running_jobs == 0:
         yield Reason("other.farmMaxRunningJobs > 0", "farmMaxRunningJobs is 0")
     if queue.max_total_jobs is not None and (queue.total_jobs or 0) >= queue.max_total_jobs:

@@ -41,8 +41,8 @@ def _farm_term(attribute: Attribute) -> Term:
     absent: list[Value] = [UNLIMITED] if attribute.name.startswith("farmMax") else []
     if attribute.name.startswith("farmMin"):
         absent = [0]
-    elif attribute.name == "farmRestricted":
-        absent = [False]
+    elif attribute.name in ("farmRestricted", "farmOffered"):
+        absent = [attribute.name == "farmOffered"]
 
     def values(offer: Offer) -> Sequence[Value]:
         try:
@@ -96,7 +96,7 @@ _GLUE_SYNONYMS = {
     "farmSiteName": "GlueSiteName GlueSiteUniqueID",
     "farmHostName": "GlueCEInfoHostName",
     "farmClusterName": "GlueClusterName GlueSubClusterName",
-    "farmContactString": "GlueCEUniqueID GlueCEInfoContactString CEId",
+    "farmContactString": "GlueCEInfoContactString",
     "farmLRMSType": "GlueCEInfoLRMSType",
     "farmLRMSVersion": "GlueCEInfoLRMSVersion",
     "farmGRAMVersion": "GlueCEInfoGRAMVersion",
@@ -121,6 +121,10 @@ _GLUE_SYNONYMS = {
 
 _GLUE = {
     **{name: FARM[farm] for farm, names in _GLUE_SYNONYMS.items() for name in names.split()},
+    **dict.fromkeys(
+        ("GlueCEUniqueID", "CEId"),
+        _derived(lambda own, contact: own or contact, "farmCEID", "farmContactString"),
+    ),
     "GlueCEStateStatus": _converted("farmQueueStatus", str.capitalize),
     "GlueCEStateWaitingJobs": _derived(_waiting_jobs, "farmIdleJobs", "farmHeldJobs"),
     "GlueCEPolicyMaxWallClockTime": _converted("farmMaxWallClockTime", _minutes),

@@ -301,6 +301,7 @@ class Snapshot:
     failure: Problem | None = None
     # Whether collection fails and `valid_until` has passed.
     expired: bool = False
+    endpoint_type: str = "gram"
 
     @property
     def id(self) -> str:
@@ -332,5 +333,9 @@ class Snapshot:
             return None
         return queue.status_info or _PLAIN_REASONS[queue.status]
 
-    def contact_of(self, queue: Queue) -> str:
-        return queue.contact or f"{self.contact}-{queue.name}"
+    def contact_of(self, queue: Queue) -> str | None:
+        """Only GRAM has a contact for each queue. Elsewhere the job names its queue."""
+        if not queue.is_offered:
+            return None
+        suffix = f"-{queue.name}" if self.endpoint_type == "gram" else ""
+        return queue.contact or self.contact + suffix

@@ -63,6 +63,7 @@ class Node(NamedTuple):
     reserved_cpus: int = 0
     # Set by the run, from the queues' `node_names`.
     queues: tuple[str, ...] = ()
+    sockets: Optional[int] = None
 
     @property
     def is_lost(self) -> bool:

@@ -114,6 +114,12 @@ class Queue:
     routes_to: tuple[str, ...] = ()
     # Whether the site's settings gave the status, so that the nodes have no say in it.
     has_fixed_status: bool = False
+    # False: it is watched, but the grid is not told to send jobs to it.
+    is_offered: bool = True
+    # What the site's settings say of its nodes.
+    cpu_model: str | None = None
+    cpus_per_socket: int | None = None
+    swap_mb: int | None = None
 
     def refusing(self, reason: str) -> Queue:
         """This queue, accepting no ordinary job."""

@@ -10,6 +10,7 @@ from gisfarm.ldif import Entry
 from gisfarm.model import Job, Node, NodeGroup, Queue, Snapshot
 from gisfarm.model.bookings import Booking, bookings_of
 from gisfarm.model.nodes import state_counts
+from gisfarm.schemas.glue.names import Names
 from gisfarm.schemas.nodes import node_renderer
 from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import Tree
@@ -30,6 +31,9 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
 
     groups: dict[tuple[str, ...], list[NodeGroup]] = {}
 
+    has_ce_ids = snapshot.endpoint_type != "gram" or settings.glue.ce_id
+    ce_ids = Names(snapshot, settings).ces() if has_ce_ids else {}
+
     def queue_entry(queue: Queue) -> Entry:
         if queue.node_names not in groups:
             groups[queue.node_names] = _groups_of(farm.nodes_for_a_job(queue))
@@ -38,6 +42,7 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
             parent=root.dn,
             jobmanager=snapshot,
             queue=queue,
+            ce_id=ce_ids.get(queue.name),
             capacity=farm.capacity(queue),
             jobs=farm.job_counts(queue),
             node_groups=groups[queue.node_names],

@@ -7,23 +7,25 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 from gisfarm.config import Settings
+from gisfarm.config.endpoints import id_part
 from gisfarm.model import Queue, Snapshot
-from gisfarm.schemas.glue.names import Names, distinct_ids, id_part
+from gisfarm.schemas.glue.names import Names, check_ids, distinct_ids
 from gisfarm.schemas.glue.text import plain_ascii, rewritten
-from gisfarm.schemas.glue.views import environments_of, views_of
+from gisfarm.schemas.glue.views import as_offered, benchmark_of, environments_of, views_of
 from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import Tree
 
 
 def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tree:
+    check_ids(settings)
+    snapshot = as_offered(snapshot)
     farm, glue, names = snapshot.farm, settings.glue, Names(snapshot, settings)
     renderer.environment.filters["minutes"] = minutes
     render = partial(renderer.entries, jobmanager=snapshot, glue=glue, names=names)
     parents = render("glue1/parents.ldif.j2")
     root = renderer.entry("glue1/jobmanager.ldif.j2", parent=parents[-1].dn, **render.keywords)
     # Above a resource BDII, the site's own BDII describes the site.
-    if glue.level != "resource":
-        parents += render("glue1/site.ldif.j2", parent=parents[-1].dn)
+    site = [] if glue.level == "resource" else render("glue1/site.ldif.j2", parent=parents[-1].dn)
     render = partial(render, parent=root.dn)
 
     @cache
@@ -37,7 +39,7 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
             id=cluster,
             ces=[ces[queue.name] for queue in queues],
             scratch_path=queues[0].scratch_path,
-            environments=environments_of(farm, queues),
+            environments=environments_of(snapshot, settings, queues),
         )
         for queue in queues:
             whole, *by_vo = views_of(snapshot, queue)
@@ -45,7 +47,12 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
             ce = ces[queue.name]
             allowed = rules(queue.authorized_vos, subjects) or ("NONE",) * queue.restricted
             entries += render(
-                "glue1/ce.ldif.j2", id=ce, cluster=cluster, rules=allowed, **whole._asdict()
+                "glue1/ce.ldif.j2",
+                id=ce,
+                cluster=cluster,
+                rules=allowed,
+                benchmark=benchmark_of(settings, snapshot.name, queue),
+                **whole._asdict(),
             )
             for view in by_vo:
                 entries += render("glue1/vo_view.ldif.j2", ce=ce, **view._asdict())
@@ -53,12 +60,13 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
                 storage = {name.lower(): name for name in queue.close_storage_elements}
                 entries += render("glue1/storage.ldif.j2", ce=ce, storage=list(storage.values()))
     in_ascii = partial(rewritten, rewrite=plain_ascii, ignore_case=True)
-    return Tree(tuple(in_ascii(parents)), tuple(in_ascii(entries)))
+    site = list(in_ascii(site))
+    return Tree((*in_ascii(parents), *site), tuple(in_ascii(entries)), site_entries=site)
 
 
-def minutes(seconds: int | None) -> int | None:
+def minutes(seconds: int | None, no_limit: int | None = None) -> int | None:
     """A limit in whole minutes, rounded down, but never to 0, which clients take for none."""
-    return seconds and max(1, seconds // 60)
+    return no_limit if seconds is None else seconds and max(1, seconds // 60)
 
 
 def _clusters(names: Names, queues: Sequence[Queue]) -> dict[str, list[Queue]]:

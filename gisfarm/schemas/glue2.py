@@ -12,10 +12,19 @@ from functools import cache, partial
 from unicodedata import normalize
 
 from gisfarm.config import Settings
+from gisfarm.config.endpoints import id_part
 from gisfarm.ldif import Entry
 from gisfarm.model import Job, Snapshot
-from gisfarm.schemas.glue.names import Names, distinct_ids, id_part
-from gisfarm.schemas.glue.views import Environment, View, environments_of, views_of
+from gisfarm.schemas.glue.names import Names, check_ids, distinct_ids
+from gisfarm.schemas.glue.slots import SlotCounter
+from gisfarm.schemas.glue.views import (
+    Environment,
+    View,
+    as_offered,
+    environments_of,
+    usable_sockets,
+    views_of,
+)
 from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import Tree
 
@@ -23,30 +32,36 @@ Render = Callable[..., list[Entry]]
 
 
 def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tree:
+    check_ids(settings)
+    snapshot = as_offered(snapshot)
     farm, glue, names = snapshot.farm, settings.glue, Names(snapshot, settings)
     render = partial(renderer.entries, jobmanager=snapshot, glue=glue, names=names)
     parents = render("glue2/parents.ldif.j2")
-    jobs = farm.job_counts()
+    jobs, slots = farm.job_counts(), SlotCounter(farm, knows_grid=bool(settings.grid.gateways))
     root = renderer.entry(
         "glue2/service.ldif.j2", parent=parents[-1].dn, jobs=jobs, **render.keywords
     )
+    site = [one for one in parents if "GLUE2DomainID" in one.attributes]
+    below_site = render("glue2/site.ldif.j2", parent=site[0].dn) if site else []
     render = partial(render, parent=root.dn)
 
     # The schema demands an environment's memory, and a made-up size would attract wrong jobs.
     environments = {
         names.urn("ExecutionEnvironment", environment.key): environment
-        for environment in environments_of(farm, farm.queues)
+        for environment in environments_of(snapshot, settings, farm.queues)
         if environment.memory_mb
     }
     shares = names.shares()
     entries = [
         root,
         *render("glue2/endpoint.ldif.j2", jobs=jobs, **_endpoint_facts(snapshot, settings)),
-        *render("glue2/manager.ldif.j2", **_manager_facts(snapshot, environments)),
+        *render(
+            "glue2/manager.ldif.j2", slots=slots.count(), **_manager_facts(snapshot, environments)
+        ),
         *_environment_entries(render, names, environments),
-        *_share_entries(render, snapshot, settings, shares, environments),
+        *_share_entries(render, snapshot, settings, shares, environments, slots),
     ]
-    tree = Tree(tuple(parents), tuple(entries))
+    tree = Tree((*parents, *below_site), tuple(entries), site_entries=(*site, *below_site))
     if not glue.activities:
         return tree
     group = renderer.entry("glue2/activities.ldif.j2", parent=root.dn)
@@ -97,6 +112,7 @@ def _manager_facts(snapshot: Snapshot, environments: dict[str, Environment]) -> 
     path, free_mb = areas.pop() if len(areas) == 1 else (None, None)
     return {
         "capacity": None if snapshot.collected_at is None else snapshot.farm.capacity(),
+        "sockets": usable_sockets(snapshot.farm),
         "homogeneous": len(environments) == 1 if environments else None,
         "scratch_path": path,
         # GLUE's gigabyte is 10**9 bytes.
@@ -125,6 +141,7 @@ def _share_entries(
     settings: Settings,
     shares: dict[str, str],
     environments: dict[str, Environment],
+    slots: SlotCounter,
 ) -> Iterator[Entry]:
     subject_rules = cache(_subject_rules)
 
@@ -144,5 +161,6 @@ def _share_entries(
                 id=f"{shares[queue.name]}:{id_part(view.vo)}" if view.vo else shares[queue.name],
                 environments=used,
                 rules=rules_of(view),
+                slots=slots.count(queue.name, view.vo),
                 **view._asdict(),
             )

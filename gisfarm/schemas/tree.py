@@ -11,15 +11,17 @@ from gisfarm import __version__
 from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
 from gisfarm.ldif import Entry, format_entry
-from gisfarm.model import AccessList, Farm, Job, Node, Problem, Snapshot
+from gisfarm.model import AccessList, Farm, GridIdentity, Job, Node, Problem, Snapshot
 from gisfarm.schemas.renderer import Renderer
+
+_SOME_GRID_USER = GridIdentity()
 
 
 @dataclass(frozen=True)
 class Tree:
     """Jobs and nodes are rendered on demand, so that a run does no work for an unchanged one."""
 
-    # Shared with other publishers, topmost first: made when absent, never changed or deleted.
+    # Shared with other publishers, topmost first: made when absent, and then left alone.
     parents: tuple[Entry, ...]
     # The root, below which everything is this jobmanager's, then the rest, parents first.
     entries: tuple[Entry, ...]
@@ -30,6 +32,8 @@ class Tree:
     # Like `job_entry`, and under the same recipe.
     node_entry: Callable[[Node], Entry] | None = None
     nodes: Sequence[Node] = ()
+    # Those of the parents that say what the settings do of the site, and so are kept up to date.
+    site_entries: Sequence[Entry] = ()
 
     @property
     def root(self) -> Entry:
@@ -93,7 +97,7 @@ def _impersonal_farm(farm: Farm) -> Farm:
     return replace(
         farm,
         queues=queues,
-        jobs=tuple(Job(*job[:3], cpus=job.cpus) for job in farm.jobs),
+        jobs=tuple(_countable(job) for job in farm.jobs),
         nodes=tuple(map(_without_reason, farm.nodes)),
         finished_jobs=(),
         account_users=(),
@@ -102,6 +106,10 @@ def _impersonal_farm(farm: Farm) -> Farm:
         ),
         problems=tuple(Problem(problem.public) for problem in farm.problems),
     )
+
+
+def _countable(job: Job) -> Job:
+    return Job(*job[:3], cpus=job.cpus, vo=job.vo, grid=job.grid and _SOME_GRID_USER)
 
 
 def _impersonal(job: Job) -> Job:

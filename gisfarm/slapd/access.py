@@ -67,6 +67,8 @@ def guarding_rules(*, with_glue: bool) -> list[str]:
     ]
     if with_glue:
         rules += [
+            # GLUE requires an owner, and has this word for one that is withheld.
+            "to attrs=GLUE2ComputingActivityOwner val=CONFIDENTIAL by * read",
             f"to attrs={','.join(GLUE_PERSONAL)} by * none",
             "to filter=(objectClass=GLUE2Activity) attrs=GLUE2EntityName by * none",
         ]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gisfarm.config.directory import ReplicaSettings
+from gisfarm.config.endpoints import id_part
 from gisfarm.directory.client import Client, Search
 from gisfarm.directory.differences import deletions
 from gisfarm.directory.names import GLUE, GRID, site_dn
@@ -18,7 +19,6 @@ from gisfarm.directory.subschema import Subschema
 from gisfarm.directory.target import Target, target_at
 from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Attributes, Change, Entry, escape_dn_value, parse_dn
-from gisfarm.schemas.glue.names import id_part
 
 # The most that a site's own directory is sized for.
 MAX_BRANCH_ENTRIES = 1_000_000

@@ -14,7 +14,7 @@ from tests.support.samples import sample_farm, sample_job, sample_snapshot
 FARM = sample_farm(
     queues=(
         Queue("short", node_names=("n1",), max_wall_seconds=7200, max_cpu_seconds=3600,
-              max_running_jobs=50, estimated_wait_seconds=30, worst_wait_seconds=600),
+              max_running_jobs=5, estimated_wait_seconds=30, worst_wait_seconds=600),
         Queue("private", node_names=("n1",), access=(AccessList("group", ((True, "cms"),)),)),
     ),
     nodes=(Node("n1", True, 8, 5, 16000, architecture="x86_64", operating_system="AlmaLinux 9"),),
@@ -68,7 +68,7 @@ def dirac(search):
         assert entry["dn"].split("GLUE2DomainID=")[1].split(",")[0] == "SITE"
     names = ("ServingState", "MaxWallTime", "MaxCPUTime", "MaxRunningJobs", "MappingQueue")
     found = [share[f"GLUE2ComputingShare{name}"] for name in names]
-    assert found == ["production", "7200", "3600", "50", "short"]
+    assert found == ["production", "7200", "3600", "5", "short"]
     names = ("MainMemorySize", "Platform", "OSFamily", "OSName", "OSVersion")
     found = [environment[f"GLUE2ExecutionEnvironment{name}"] for name in names]
     assert found == ["16000", "amd64", "linux", "almalinux", "9"]
@@ -159,7 +159,7 @@ def test_arcinfo_lists_the_live_slurms_queues(own_slurm, directory, configure, t
     configure(f"glue: {{activities: true}}\ngrid: {{vos: {{kelp: {{groups: {own_slurm.group}}}}}}}")
     gisfarm("publish", "--provider", "slurm", "--schema", "glue2")
     queues = arcinfo(directory.url, tmp_path / "arc")
-    partitions = set(own_slurm.run("sinfo", "-ah", "-o", "%R").split())
+    partitions = set(own_slurm.run("sinfo", "-ah", "-o", "%R").split()) - {"secret"}
     assert set(queues) == partitions | {f"{name}_kelp" for name in partitions - {"staffonly"}}
     wanted = {"Max wall-time": "1 hour", "Default wall-time": "55 minutes", "Free slots": "28"}
     wanted |= {"Total jobs": "2", "Running jobs": "1", "Waiting jobs": "1"}

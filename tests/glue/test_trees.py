@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from gisfarm.config import load_settings
 from gisfarm.errors import ConfigError
 from gisfarm.model import AccessList, Farm, GridIdentity, Node, Problem, Queue
-from gisfarm.schemas.glue.names import check_glue, distinct_ids
+from gisfarm.schemas.glue.checkup import check_glue
+from gisfarm.schemas.glue.names import distinct_ids
 from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import tree_of
 from tests.glue.conftest import assert_keys_resolve, entries_in, of_class
@@ -95,6 +96,7 @@ def test_awkward_names_load_and_stay_apart(plain_server, render, level):
                 "lsf",
                 queues=(Queue("bare"), Queue("q", node_names=("n",))),
                 nodes=(Node("n", True, None, None),),
+                knows_rules=False,
                 sees_all_jobs=False,
             )
         ),
@@ -271,8 +273,8 @@ def test_ids_differ_whatever_the_case_and_the_order(wanted):
 
 def test_doctor_speaks_of_glue_only_where_it_is_published(configure):
     assert not list(check_glue(load_settings(configure(""))))
-    (finding,) = check_glue(load_settings(configure("schemas: glue2\nglue: {endpoint_type: arc}")))
-    assert finding.message == "GLUE describes an endpoint of the type arc"
+    (finding,) = check_glue(load_settings(configure("schemas: glue2")))
+    assert (finding.level, "glue.location.country" in finding.message) == ("ok", True)
 
 
 def test_endpoint_that_admits_named_subjects_does_not_look_closed(render):

@@ -24,7 +24,7 @@ from gisfarm.runner import Command
 NODE_KEYS = (
     *("NodeName", "Arch", "CPUAlloc", "CPUEfctv", "CPUTot", "Gres", "GresUsed", "OS"),
     *("RealMemory", "AllocMem", "MemSpecLimit", "State", "Owner", "MCS_label"),
-    *("CfgTRES", "AllocTRES"),
+    *("CfgTRES", "AllocTRES", "Sockets"),
 )
 NO_NODES = "No nodes in the system"
 _PAIR = re.compile(rf" ({'|'.join(NODE_KEYS)})=([^ ]*)")
@@ -129,6 +129,7 @@ def build_node(pairs: Pairs, reserved: Reserved, allocates_memory: bool) -> Node
         since=None if usable else parse_instant(pairs.get("ReasonTime", "")),
         gpu_models=_gpu_models(pairs["Gres"], pairs.get("GresUsed", ""), free_gpus) if gpus else (),
         reserved_cpus=reserved.cpus,
+        sockets=parse_count(pairs.get("Sockets", "")),
     )
 
 

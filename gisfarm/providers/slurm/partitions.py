@@ -25,7 +25,7 @@ PARTITION_KEYS = (
     *("PartitionName", "AllowGroups", "AllowAccounts", "DenyAccounts", "AllowQos", "DenyQos"),
     *("QoS", "DefaultTime", "MaxTime", "MaxNodes", "MinNodes", "MaxCPUsPerNode", "Nodes"),
     *("PriorityTier", "RootOnly", "ReqResv", "State", "MaxMemPerNode", "MaxMemPerCPU"),
-    *("SelectTypeParameters", "TotalCPUs", "TRES"),
+    *("SelectTypeParameters", "TotalCPUs", "TRES", "Hidden"),
 )
 NO_PARTITIONS = "No partitions in the system"
 
@@ -80,6 +80,7 @@ def build_queues(
             priority=parse_count(partition["PriorityTier"]),
             default_wall_seconds=parse_duration(partition["DefaultTime"]),
             access=tuple(policy.access()),
+            is_offered=partition["Hidden"] != "YES",
         )
         queue = _with_limits(queue, partition, policy, cluster, sizes[partition["Nodes"]])
         if (fewest := _fewest_nodes(partition, policy)) > 1:

@@ -7,12 +7,14 @@ unescaped, and compare them without regard to case. The defaults here allow for 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple, Optional, TypeVar
 from urllib.parse import quote
 
 from gisfarm.config import Settings
-from gisfarm.errors import ConfigError, Finding
+from gisfarm.config.endpoints import endpoint_of, id_part
+from gisfarm.errors import ConfigError
 from gisfarm.model import Snapshot
 
 _Key = TypeVar("_Key")
@@ -25,7 +27,6 @@ class Gateway(NamedTuple):
     job_description: str
     endpoint_id: str
     # None stands for the contact string.
-    url: Optional[str] = None
     ce_id: Optional[str] = None
 
 
@@ -35,32 +36,25 @@ GATEWAYS = {
         "org.globus.gram",
         "GRAM",
         "globus:rsl",
-        "urn:ogf:ComputingEndpoint:{host}:{jobmanager}:org.globus.gram",
+        "urn:ogf:ComputingEndpoint:{ce}:{jobmanager}:org.globus.gram",
     ),
     "arc": Gateway(
         "org.nordugrid.arex",
         "org.nordugrid.arcrest",
         "nordugrid-arc",
         "nordugrid:xrsl",
-        "urn:ogf:ComputingEndpoint:{host}:{jobmanager}:emies",
-        "https://{host}:443/arex",
-        "{host}:443/nordugrid-{lrms}-{queue}",
+        "urn:ogf:ComputingEndpoint:{ce}:{jobmanager}:emies",
+        "{ce}:{port}/nordugrid-{lrms}-{queue}",
     ),
     "htcondor-ce": Gateway(
         "org.opensciencegrid.htcondorce",
         "org.opensciencegrid.htcondorce",
         "HTCondor",
         "condor",
-        "{host}_{jobmanager}.HTCondorCE",
-        "condor://{host}:9619",
-        "{host}:9619/{host}-{lrms}-{queue}",
+        "{ce}_{jobmanager}.HTCondorCE",
+        "{ce}:{port}/{ce}-{lrms}-{queue}",
     ),
 }
-
-
-def id_part(name: str) -> str:
-    """Any name as a part of an id. Different names give different parts."""
-    return quote(name, safe="@", errors="replace")
 
 
 def short_hash(value: object) -> str:
@@ -83,14 +77,19 @@ class Names:
 
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
         self._snapshot, self._glue = snapshot, settings.glue
+        settings = replace(settings, site=snapshot.site, host=snapshot.host)
+        endpoint = endpoint_of(settings, snapshot.name, snapshot.farm.lrms_type, snapshot.contact)
+        self.type, self.url, self.host, self.port = endpoint
         self._parts = {
+            "ce": id_part(endpoint.host),
+            "port": str(endpoint.port),
             "site": id_part(snapshot.site),
             "host": id_part(snapshot.host),
             "jobmanager": id_part(snapshot.name),
             "lrms": id_part(snapshot.farm.lrms_type),
         }
         glue = settings.glue
-        self.gateway = GATEWAYS[glue.endpoint_type]
+        self.gateway = GATEWAYS[endpoint.type]
         self.site = self._parts["site"]
         self.jobmanager = self._fill("{host}_{jobmanager}")
         self.service = (
@@ -99,10 +98,7 @@ class Names:
         self.endpoint = self._fill(glue.endpoint_id or self.gateway.endpoint_id)
         self.manager = self.urn("ComputingManager", snapshot.farm.lrms_type)
         self.interface = glue.interface_name or self.gateway.interface_name
-        contact = snapshot.contact if "://" in snapshot.contact else f"gram://{snapshot.contact}"
-        url = glue.endpoint_url or self.gateway.url
-        self.url = self._fill(url) if url else contact
-        check_ids(settings)
+        self.version = glue.endpoint_version or snapshot.gram_version
 
     def urn(self, kind: str, *names: str) -> str:
         return ":".join(
@@ -111,9 +107,13 @@ class Names:
 
     def shares(self) -> dict[str, str]:
         """Each queue's GLUE 2.0 id."""
-        pattern = self._glue.share_id or "urn:ogf:ComputingShare:{host}:{jobmanager}:{queue}"
+        pattern = self._glue.share_id or "urn:ogf:ComputingShare:{ce}:{jobmanager}:{queue}"
         return distinct_ids(
-            {q.name: self._fill(pattern, q.name) for q in self._snapshot.farm.queues}
+            {
+                q.name: self._fill(pattern, q.name)
+                for q in self._snapshot.farm.queues
+                if q.is_offered
+            }
         )
 
     def ces(self) -> dict[str, str]:
@@ -123,8 +123,9 @@ class Names:
             {
                 queue.name: self._fill(pattern, queue.name)
                 if pattern
-                else quote(snapshot.contact_of(queue), safe="@:/", errors="replace")
+                else quote(contact, safe="@:/", errors="replace")
                 for queue in snapshot.farm.queues
+                if (contact := snapshot.contact_of(queue))
             }
         )
 
@@ -146,16 +147,3 @@ def check_ids(settings: Settings) -> None:
                 f"{settings.source}: glue.{key}: several jobmanagers would share this id",
                 remedy="put {jobmanager} into it",
             )
-
-
-def check_glue(settings: Settings) -> Iterator[Finding]:
-    """Say what the trees describe, and whether their ids would clash."""
-    if not {"glue2", "glue1"}.intersection(settings.schemas):
-        return
-    try:
-        check_ids(settings)
-    except ConfigError as error:
-        yield Finding("critical", str(error), error.remedy)
-    if settings.glue.subjects and settings.personal_data:
-        yield Finding("ok", "glue.subjects is set: anyone can list the authorized subjects")
-    yield Finding("ok", f"GLUE describes an endpoint of the type {settings.glue.endpoint_type}")
