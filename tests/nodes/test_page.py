@@ -39,7 +39,8 @@ def test_by_default_states_are_shown_and_reasons_and_owners_are_not(discreet, fr
         assert SECRET in frank.get(path)[1]
         assert SECRET not in discreet.get(path)[1]
     assert discreet.get(f"nodes?reason={SECRET}")[0] == 403
-    assert SECRET not in frank.get("metrics")[1]
+    assert SECRET not in discreet.get("metrics")[1]
+    assert REASON not in frank.get("metrics")[1]
     document = discreet.json("nodes?q=wn000*,gpu*")
     assert document["groups"][0].items() >= {"state": "down", "hosts": "wn[0003-0005]"}.items()
     assert {"model": "a100", "gpus": 4, "free_gpus": 1} in document["gpus"]
