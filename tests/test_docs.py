@@ -104,7 +104,7 @@ def test_systemd_takes_the_units(tmp_path):
     units = []
     for unit in CHECKOUT.glob("etc/systemd/*"):
         units.append(tmp_path / unit.name)
-        units[-1].write_text(unit.read_text().replace("/opt/gisfarm/bin/gisfarm", "/bin/true"))
+        units[-1].write_text(re.sub(r"/opt/gisfarm/bin/\S+", "/bin/true", unit.read_text()))
     done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "gisfarm-" not in done.stderr

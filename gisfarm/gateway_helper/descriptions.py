@@ -36,6 +36,7 @@ _ASSIGNMENT = re.compile(
     re.I,
 )
 _ELEMENT = re.compile(rf"""<(?:[\w.-]{{1,99}}:)?(?:{_NAME}|a\s+n=["']\w*{_NAME}["'])[\s>]""", re.I)
+_EXPRESSION = re.compile(r'["{[(]|\w{1,30}\(')
 _NEXT_ATTRIBUTE = re.compile(r"\s*(?:\+?[\w.]+[ \t]*=(?!=)|queue\b|\Z)", re.I)
 _URL = re.compile(r""":\\?/\\?/([^\s"<>]*)""")
 _OTHER_SECRETS = re.compile(
@@ -81,23 +82,28 @@ def _secrets(text: str) -> Iterator[_Span]:
         yield from _url_secrets(url[1], url.start(1))
     yield from (found.span(found.lastindex or 0) for found in _OTHER_SECRETS.finditer(text))
     # Places that lie within one another could make the work grow with the square of the size.
-    effort = 8 * len(text)
-    for place in (*_ELEMENT.finditer(text), *_ASSIGNMENT.finditer(text)):
+    effort, quotes, counted = 2 * len(text), 0, 0
+    places = (*_ELEMENT.finditer(text), *_ASSIGNMENT.finditer(text))
+    for place in sorted(places, key=re.Match.start):
+        quotes, counted = quotes + text.count('"', counted, place.end()), max(counted, place.end())
         spans: list[_Span] = []
-        end = _environment(text, place, spans) if effort > 0 else None
+        end = _environment(text, place, bool(quotes % 2), spans) if effort > 0 else None
         if end is None:
             # Its end cannot be told, so all that follows goes.
-            spans, end = [(place.end(), len(text))], place.end()
+            yield place.end(), len(text)
+            return
         effort -= end - place.end()
         yield from spans
 
 
-def _environment(text: str, place: re.Match[str], spans: list[_Span]) -> int | None:
+def _environment(
+    text: str, place: re.Match[str], is_quoted: bool, spans: list[_Span]
+) -> int | None:
     """Add the values of the environment at this place to `spans`, and return where it ends."""
     if place.re is _ELEMENT:
         return _xml_values(text, place.start(), spans)
     # A description within a string of another, as in xRSL's clientxrsl.
-    if len(place["quote"]) > 1:
+    if len(place["quote"]) > 1 or (is_quoted and _EXPRESSION.match(text, place.end())):
         return None
     before = text[max(0, place.start() - 200) : place.start()].rstrip("\"'").rstrip()
     if before.endswith(("(", "*)")):
@@ -120,7 +126,7 @@ def _rsl_values(text: str, at: int, spans: list[_Span]) -> int:
 
 def _ad_values(text: str, at: int, spans: list[_Span]) -> int:
     """JDL's {"NAME=value", ...} keeps its names. Any other expression goes whole."""
-    is_bare = text[at : at + 1] not in '"{[('
+    is_bare = not _EXPRESSION.match(text, at)
     depth, end, tokens = 0, len(text), []
     for token in _AD_TOKEN.finditer(text, at):
         word = token[0]

@@ -1,0 +1,154 @@
+import grp
+import os
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+from gisfarm.gateway_helper.__main__ import main
+from gisfarm.gateway_helper.folder import Folder
+from tests.grid.test_identity import GATEWAYS, ME, arc, gram, job, put
+from tests.support.arc import require_root
+from tests.support.command import CHECKOUT
+
+GROUP = grp.getgrgid(os.getgid()).gr_name
+NOBODY = 65534
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "records").mkdir()
+    return tmp_path / "records"
+
+
+@pytest.fixture
+def helper(folder):
+    into = str(folder.with_name("handover"))
+    return lambda kind, *more: main(["--for", GROUP, "--into", into, f"{kind}:{folder}", *more])
+
+
+@pytest.fixture
+def farm_of(completed):
+    def run(kind, *jobs, grid=""):
+        gateway = f"gateways: {{type: {kind}, path: records}}"
+        return completed(f"grid: {{handover_dir: handover, {gateway}, {grid}}}", jobs=jobs)
+
+    return run
+
+
+def test_it_needs_only_the_standard_library():
+    bare = [sys.executable, "-S", "-m", "gisfarm.gateway_helper", "--help"]
+    assert "--for" in subprocess.check_output(bare, cwd=CHECKOUT, text=True)
+
+
+@pytest.mark.parametrize("write", [arc, gram])
+def test_record_is_read_once_and_outlives_its_file(helper, farm_of, folder, write, monkeypatch):
+    path, kind = write(folder, "12"), write.__name__
+    assert helper(kind) == 0
+    (file,) = folder.with_name("handover").iterdir()
+    assert file.stat().st_mode & 0o777 == 0o640
+    monkeypatch.delattr(Folder, "read")
+    helper(kind)
+    assert farm_of(kind, job()).jobs[0].grid == GATEWAYS[write][1]
+    path.unlink()
+    helper(kind)
+    assert farm_of(kind, job()).jobs[0].grid == GATEWAYS[write][1]._replace(description=None)
+
+
+def test_later_edit_changes_nothing_but_a_resumed_job_is_followed(helper, farm_of, folder):
+    path = arc(folder, "12")
+    status = put(folder / "processing/job.abc12.status", "INLRMS")
+    helper("arc")
+    put(path, path.read_text("utf-8").replace("Grid", "Forged"))
+    put(folder / "finished/job.abc12.status", "FINISHED"), status.unlink()
+    helper("arc")
+    assert farm_of("arc", job()).jobs[0].grid.subject == GATEWAYS[arc][1].subject
+    put(path, path.read_text("utf-8").replace("localid=12", "localid=13"))
+    (folder / "finished/job.abc12.status").rename(status)
+    helper("arc")
+    assert farm_of("arc", job("13")).jobs[0].grid
+
+
+def test_secrets_need_both_the_helpers_flag_and_the_setting(helper, farm_of, folder):
+    put(arc(folder, "12").with_suffix(".description"), "&(environment=(A s3cret))")
+
+    def shown(setting):
+        (one,) = farm_of("arc", job(), grid=f"keep_secrets: {setting}").jobs
+        return "s3cret" in one.grid.description
+
+    helper("arc", "--keep-secrets")
+    assert (shown(True), shown(False)) == (True, False)
+    helper("arc")
+    assert not shown(True)
+    assert b"s3cret" not in next(folder.with_name("handover").iterdir()).read_bytes()
+
+
+@pytest.mark.parametrize("swap", [os.symlink, os.link, lambda _, path: os.mkfifo(path)])
+def test_file_that_is_swapped_after_the_first_look(helper, farm_of, folder, swap, monkeypatch):
+    path, real_open = gram(folder, "12"), os.open
+
+    def late_open(name, *arguments, **options):
+        if name == path.name:
+            swap(path.rename(folder.with_name("elsewhere")), path)
+        return real_open(name, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", late_open)
+        assert helper("gram") == 0
+    farm = farm_of("gram", job())
+    assert (farm.jobs[0].grid, len(farm.problems)) == (None, 1)
+
+
+def test_huge_file_and_odd_name_cost_only_themselves(helper, farm_of, folder):
+    os.truncate(gram(folder, "11"), 2**40)
+    put(gram(folder, "12").with_name(os.fsdecode(b"job.\xff")), "x")
+    assert helper("gram") == 0
+    farm = farm_of("gram", job("11"), job("12"))
+    assert [one.grid for one in farm.jobs] == [None, GATEWAYS[gram][1]]
+    assert "larger than the limit" in farm.problems[0].detail
+
+
+def test_roots_file_in_a_users_folder_speaks_for_no_other_user(helper, farm_of, folder):
+    require_root()
+    os.chown(gram(folder, "12").parent, NOBODY, -1)
+    helper("gram")
+    assert farm_of("gram", job(user="ann")).jobs[0].grid is None
+
+
+def test_credential_of_another_user_is_not_used(helper, farm_of, folder):
+    require_root()
+    os.chown(gram(folder, "12"), NOBODY, -1)
+    helper("gram")
+    farm = farm_of("gram", job(user="nobody"))
+    assert farm.jobs[0].grid.subject is None
+    assert "belongs to another user" in farm.problems[0].detail
+
+
+@pytest.mark.parametrize("cut", [100, 300])
+def test_damaged_credential_gives_no_subject(helper, farm_of, folder, cut):
+    gram(folder, "12")
+    text = (path := folder / ME / "ce/slurm.untagged.cred").read_text()
+    end = text.index("-----END CERTIFICATE")
+    path.write_text(text[: end - cut] + text[end:])
+    helper("gram")
+    assert farm_of("gram", job()).jobs[0].grid.subject is None
+
+
+def test_it_writes_in_no_folder_that_others_may_write(helper, folder, capsys):
+    (into := folder.with_name("handover")).mkdir()
+    into.chmod(0o777)
+    assert (helper("arc"), list(into.iterdir())) == (1, [])
+    assert "another user may write it" in capsys.readouterr().err
+
+
+def test_helper_that_has_stopped_is_noticed(helper, farm_of, folder, monkeypatch):
+    arc(folder, "12")
+    helper("arc")
+    with sqlite3.connect(next(folder.with_name("handover").iterdir())) as connection:
+        connection.execute("UPDATE last_pass SET at = at - 86400")
+    connection.close()
+    monkeypatch.setattr(os, "geteuid", lambda: NOBODY)
+    farm = farm_of("arc", job())
+    assert farm.jobs[0].grid == GATEWAYS[arc][1]
+    assert "gisfarm-gateways last wrote" in farm.problems[0].detail
