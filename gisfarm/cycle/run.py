@@ -181,7 +181,8 @@ def _store(settings: Settings, observations: Sequence[Observation]) -> list[Gisf
     for seen in observations:
         # A history that has just kept the run waiting in vain is not tried again.
         if not (failures or seen.system.replay):
-            with _noting(failures):
+            # After a failed collection nothing is at stake, and its own message matters more.
+            with _noting([] if seen.snapshot.failure else failures):
                 record_farm(settings, seen.snapshot, is_degraded=bool(seen.collected.problems))
     return failures
 

@@ -76,7 +76,7 @@ def test_publish_writes_what_a_scrape_says(directory, serve, tmp_path):
     assert written.pop(("publish_exit_code",)) == 0
     assert written.pop(("publish_timestamp_seconds",)) > 0
     assert written == {
-        key: one for key, one in scraped.items() if key[0].startswith(("job", "queue"))
+        key: one for key, one in scraped.items() if key[0].startswith(("job", "queue", "vo"))
     }
     assert (list(file.parent.iterdir()), file.stat().st_mode & 0o777) == ([file], 0o644)
     directory.stop()
