@@ -71,6 +71,9 @@ def _of_arc(named: Path | None) -> dict[str, Any]:
         return {}
     try:
         conf = arc.ArcConf(named or arc.SYSTEM_FILE)
+        # ARC's package installs a file for a toy CE, which uses no batch system.
+        if not named and conf.value("lrms", "lrms", str.split) in (None, ["fork"]):
+            return {}
         return arc.settings_from(conf, Settings().host_name)
     except InputError as error:
         if named:
