@@ -26,14 +26,21 @@ _TAIL = re.compile(r"^(?:\d+\.\d{9} ){7}[-\d ]+\n.*\n(.*)\n(?:.*\n(.*)\n(?:(.*)\
 def list_jobs(folder: Folder) -> dict[str, str]:
     stamps, level = {}, [""]
     for _ in range(4):
-        entries = [(path, name) for path in level for name in folder.entries(path)]
-        level = []
+        entries, level = [(path, name) for path in level for name in _names(folder, path)], []
         for path, name in entries:
             if not name.startswith("job."):
                 level.append(f"{path}/{name}".lstrip("/"))
             elif not name.endswith((".lock", ".tmp")):
                 stamps[f"{path}/{name}".lstrip("/")] = "listed"
     return stamps
+
+
+def _names(folder: Folder, path: str) -> list[str]:
+    try:
+        return list(folder.entries(path))
+    except OSError:
+        # One user's folder must not cost all others theirs. Reading this name notes the fault.
+        return ["job.*"]
 
 
 def read_job(

@@ -109,6 +109,22 @@ def test_huge_file_and_odd_name_cost_only_themselves(helper, farm_of, folder):
     assert "larger than the limit" in farm.problems[0].detail
 
 
+def test_folder_that_cannot_be_read_costs_only_itself(helper, farm_of, folder, monkeypatch):
+    gram(folder, "12"), (folder / "closed").mkdir()
+    real_open = os.open
+
+    def refusing_open(name, *arguments, **options):
+        if name == "closed":
+            raise PermissionError(13, "Permission denied")
+        return real_open(name, *arguments, **options)
+
+    monkeypatch.setattr(os, "open", refusing_open)
+    assert helper("gram") == 0
+    farm = farm_of("gram", job())
+    assert farm.jobs[0].grid == GATEWAYS[gram][1]
+    assert "closed/job.*: Permission denied" in farm.problems[0].detail
+
+
 def test_roots_file_in_a_users_folder_speaks_for_no_other_user(helper, farm_of, folder):
     require_root()
     os.chown(gram(folder, "12").parent, NOBODY, -1)

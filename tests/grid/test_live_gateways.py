@@ -31,7 +31,8 @@ def published_text(publisher):
 
 def test_arc(arc, publisher, configure):
     vos = f"vos: {{atlas: , dune: {{issuers: '{arc.issuer.url}'}}}}"
-    grid = f"{vos}, gateways: [{{type: arc, path: {arc.control}}}]"
+    (mapfile := publisher.folder / "grid-mapfile").write_text(f'"{ESCAPED_JOSE}" games\n')
+    grid = f"{vos}, mapfile: {mapfile}, gateways: [{{type: arc, path: {arc.control}}}]"
     publisher.configure(grid)
     publisher.start_directory()
     assert "gisfarm-gateways --for" in publisher.gisfarm("doctor", expect=None).stdout
@@ -58,6 +59,8 @@ def test_arc(arc, publisher, configure):
     assert list(listed(publisher, "--id", ids["bob"])) == [ids["bob"]]
     assert list(listed(publisher, "--vo", "dune")) == [ids["token"]]
     assert list(listed(publisher, "--user", ESCAPED_JOSE)) == [ids["jose"]]
+    assert "short" in publisher.gisfarm("match", "--subject", ESCAPED_JOSE).stdout
+    publisher.gisfarm("match", "--subject", SUBJECTS["bob"], expect=1)
     text = published_text(publisher)
     assert (text.count("PASS"), "s3cret" in text) == (4, False)
     handed_over = b"".join(path.read_bytes() for path in publisher.handover.iterdir())

@@ -39,6 +39,13 @@ def test_a_finished_job_has_its_outcome_and_keeps_its_grid_identity():
     has(job, core_seconds=900, queue="short", user="ann", grid_user="/CN=Ann", vo="cms")
 
 
+def test_an_identity_that_comes_a_run_later_replaces_the_vo_of_the_account():
+    record(JobChanges(), [DONE._replace(job=DONE.job._replace(vo="atlas"))])
+    grid = GridIdentity("https://ce/1", "/CN=Ann", "cms", fqan="/cms/Role=pilot")
+    (job,) = record(JobChanges(), [DONE._replace(job=DONE.job._replace(grid=grid, vo="cms"))])
+    has(job, grid_job_id="https://ce/1", grid_user="/CN=Ann", vo="cms", fqan="/cms/Role=pilot")
+
+
 def test_a_vanished_job_is_unknown_and_is_charged_only_what_was_seen():
     (job,) = record()
     has(job, outcome="unknown", source="vanished", end_time=NOON, core_seconds=800)

@@ -22,7 +22,6 @@ from gisfarm.state import replacing
 
 # Old versions of SQLite take fewer than 1,000 parameters.
 _NUMBERS_PER_QUERY = 900
-_SELECT = f"SELECT {', '.join(Record._fields)} FROM records"
 
 
 def helpers_file(source: Source) -> Path:
@@ -99,22 +98,28 @@ def _records(connection: sqlite3.Connection, source: Source) -> Iterator[Record]
     is_as_wanted = Policy(*policy) == source.policy
     # What is withheld already stays as it is.
     further = source.policy._replace(keeps_secrets=source.policy.keeps_secrets or not policy[1])
-    for record in map(Record._make, _rows(connection, sorted(source.job_numbers))):
-        if int(record.user or 0) in trusted and not record.is_exposed:
-            record = record._replace(user=None)
+    # The gateway's own files speak for any user's jobs.
+    uids = ", ".join(f"'{uid}'" for uid in trusted)
+    user = f"CASE WHEN is_exposed OR user NOT IN ({uids}) THEN user END"
+    select = f"SELECT {', '.join(user if one == 'user' else one for one in Record._fields)}"
+    for record in map(Record._make, _rows(connection, select, sorted(source.job_numbers))):
         if not is_as_wanted:
             record = record._replace(description=further.apply(record.description))
         yield record
 
 
-def _rows(connection: sqlite3.Connection, numbers: list[str]) -> Iterator[tuple[object, ...]]:
+def _rows(
+    connection: sqlite3.Connection, select: str, numbers: list[str]
+) -> Iterator[tuple[object, ...]]:
     if not numbers:
         listed = "SELECT path FROM files WHERE gone_at IS NULL"
-        yield from connection.execute(f"{_SELECT} WHERE gap IS NOT NULL AND path IN ({listed})")
+        yield from connection.execute(
+            f"{select} FROM records WHERE gap IS NOT NULL AND path IN ({listed})"
+        )
     for first in range(0, len(numbers), _NUMBERS_PER_QUERY):
         some = numbers[first : first + _NUMBERS_PER_QUERY]
         yield from connection.execute(
-            f"{_SELECT} WHERE number IN ({','.join('?' * len(some))})", some
+            f"{select} FROM records WHERE number IN ({','.join('?' * len(some))})", some
         )
 
 
