@@ -1,6 +1,7 @@
 """The provider against a real pool."""
 
 import json
+import socket
 import subprocess
 from contextlib import closing
 
@@ -197,6 +198,21 @@ def test_match_knows_that_a_job_runs_on_one_machine(condor, directory, tmp_path)
         return {row["queue"] for row in json.loads(answer)}
 
     assert (offered(8), offered(9)) == ({"default", "grid"}, set())
+
+
+def test_a_schedd_that_keeps_no_history_is_no_failure(condor, monkeypatch):
+    monkeypatch.setenv("_CONDOR_HISTORY", "")
+    farm = collect(0)
+    assert (farm.finished_jobs_failure, farm.finished_jobs_kept_seconds) == (None, 0)
+    assert [one.job.name for one in farm.finished_jobs] == ["done-left-in-queue"]
+
+
+def test_a_collector_that_does_not_answer_is_a_failure(condor, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("_CONDOR_COLLECTOR_HOST", f"127.0.0.1:{deaf.getsockname()[1]}")
+        with pytest.raises(CollectionError, match=r"`condor_status.*exited with 1"):
+            collect()
 
 
 def test_doctor_tells_of_jobs_that_are_not_made_yet(condor):

@@ -198,6 +198,7 @@ def test_a_history_that_fails_costs_only_finished_jobs():
         ({"LastJobStatus": 5, "LastHoldReasonCode": 34}, ("out_of_memory", 130, 30)),
         ({"LastJobStatus": 5, "HoldReasonCode": 47}, ("timeout", 130, 30)),
         ({"LastJobStatus": 2, "LastHoldReasonCode": 34}, ("cancelled", 900, 800)),
+        ({"LastJobStatus": 2, "CompletionDate": 130}, ("cancelled", 900, 800)),
         ({"LastJobStatus": 4, "CompletionDate": 130}, ("completed", 130, 30)),
     ],
 )

@@ -82,7 +82,7 @@ class HistoryFileReader(Reader):
         if line.endswith(_CUT_OFF):
             raise ValueError(f"the job's ad is cut off: no line with {_BANNER} ends it")
         if not self.record_mark.match(line):
-            raise ValueError("expected 'Attribute = value'")
+            raise bad_value("the line", line, "like 'Attribute = value'")
         written = dict(one.split(" = ", 1) for one in line.split("\n"))
         ad: Ad = {name: parse_value(value) for name, value in written.items()}
         for name in (*_NUMBERS, *filter(written.__contains__, _TIMES)):

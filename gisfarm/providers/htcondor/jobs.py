@@ -90,11 +90,11 @@ def finished_from(
     """The job's last run. None for an ad that does not tell when the job ended."""
     get = ad.get
     start, completed = number(get("JobCurrentStartDate")), number(get("CompletionDate"))
-    if not (end := completed or number(get("EnteredCurrentStatus"))):
-        return None
-    job = _described(ad, local_id, "unknown", queues, None)
     # A job that stays listed after it has completed is removed in the end.
     has_exited = COMPLETED in (get("JobStatus"), completed and get("LastJobStatus"))
+    if not (end := (has_exited and completed) or number(get("EnteredCurrentStatus"))):
+        return None
+    job = _described(ad, local_id, "unknown", queues, None)
     exit_code = _exit_code(ad) if has_exited else None
     outcome = _outcome_of_exit(exit_code) if has_exited else _outcome_of_removal(ad)
     memory = number(get("RequestMemory"))

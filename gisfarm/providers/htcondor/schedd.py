@@ -21,6 +21,7 @@ _EVALUATED = ("RequestCpus", "RequestGPUs", "DeferralTime")
 EVALUATED_ROW = re.compile(rf"(\d+) (\d+)((?: (?:-?\d+|undefined|error)){{{len(_EVALUATED)}}}) *")
 _HAS_ENDED = f"JobStatus == {jobs.REMOVED} || JobStatus == {jobs.COMPLETED}"
 _NOT_INSTALLED = 127
+_KEEPS_NO_HISTORY = re.compile("HISTORY is (?:unset|undefined|not defined)")
 
 # The history is in the order in which jobs left the queue, and one that stayed listed left it long
 # after its end. So `-since` may stop too early: only a run of old jobs shows that the rest is old.
@@ -147,7 +148,12 @@ class Schedd:
         while True:
             argv = [*condor_history, "-limit", str(size)]
             listing = Listing(self._runner, argv, jobs.END_ATTRIBUTES, skips_unreadable=True)
-            ads = list(listing)
+            try:
+                ads = list(listing)
+            except CollectionError:
+                if not _KEEPS_NO_HISTORY.search(listing.command.stderr):
+                    raise
+                ads, self.remembers_since = [], self._runner.now
             if len(ads) + listing.unreadable < size:
                 if ads and _left_at(ads[-1]) > since:
                     self.remembers_since = _left_at(ads[-1])
