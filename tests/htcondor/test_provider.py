@@ -4,14 +4,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gisfarm import load_settings
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.errors import CollectionError
+from gisfarm.grid import add_grid_information
 from gisfarm.model import GPUModel, GridIdentity
 from gisfarm.providers.base import Aliases
 from gisfarm.providers.htcondor.ads import Listing
 from gisfarm.providers.htcondor.jobs import END_ATTRIBUTES, JOB_ATTRIBUTES
 from gisfarm.providers.htcondor.provider import HtcondorProvider
 from tests.htcondor.pool import DAEMONS, NOW, SLOT, Answer, Pool, ended, job, printed
+from tests.support.samples import sample_snapshot
 
 VALUES = st.recursive(
     st.none()
@@ -163,6 +166,15 @@ def test_a_token_names_a_grid_user_unless_it_is_the_pools_own():
         subject="abc", issuer="https://iam.example/", token_groups="/cms /cms/pilot"
     )
     assert local.grid is None
+
+
+def test_the_vo_comes_from_voms_a_token_or_the_accounting_group(configure):
+    vos = "{cms: {issuers: 'https://iam.example/'}, lhcb: {accounts: group_lhcb}}"
+    settings = load_settings(configure(f"grid: {{vos: {vos}}}"))
+    voms = {"x509UserProxySubject": "/CN=A", "x509UserProxyFirstFQAN": "/atlas/Role=pilot"}
+    jobs = [job(1, **voms), job(2, **TOKEN), job(3, AcctGroup="group_lhcb"), job(4)]
+    snapshot = add_grid_information(settings, sample_snapshot(Pool(jobs).collect()))
+    assert [one.vo for one in snapshot.farm.jobs] == ["atlas", "cms", "lhcb", None]
 
 
 def test_a_routed_job_has_its_ce_jobs_identity_if_each_points_to_the_other():
