@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gisfarm.config import Settings, load_settings
-from gisfarm.cycle.request import Request
+from gisfarm.cycle import Request
 from gisfarm.cycle.run import run
 from gisfarm.directory.reader import JobFilter, PublishedJob, PublishedQueue, Reader
 from gisfarm.errors import CollectionError

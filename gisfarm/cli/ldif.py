@@ -6,8 +6,8 @@ import sys
 from gisfarm.cli import prepare_process
 from gisfarm.cli.publish import add_source_arguments, chosen_schemas, report_outcome
 from gisfarm.config import load_settings
+from gisfarm.cycle import Request
 from gisfarm.cycle import run as cycle
-from gisfarm.cycle.request import Request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

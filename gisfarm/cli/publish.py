@@ -12,8 +12,8 @@ from gisfarm.cli._progress import progress
 from gisfarm.config import Settings, load_settings
 from gisfarm.config.providers import built_in
 from gisfarm.config.settings import SchemaName
+from gisfarm.cycle import Request
 from gisfarm.cycle import run as cycle
-from gisfarm.cycle.request import Request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
+from gisfarm.cycle import Request
 from gisfarm.cycle.observation import Observation
-from gisfarm.cycle.request import Request
 from gisfarm.directory.client import FullError, Writer
 from gisfarm.directory.installation import GLUE_REMEDY, find_glue_schemas
 from gisfarm.directory.ledger import Ledger, Ledgers, Origin

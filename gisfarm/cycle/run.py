@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gisfarm.background import Background
 from gisfarm.config import Settings
+from gisfarm.cycle import Request
 from gisfarm.cycle.batch_systems import choose_batch_systems
 from gisfarm.cycle.observation import Observation
 from gisfarm.cycle.overrides import unknown_queues
-from gisfarm.cycle.request import Request
 from gisfarm.cycle.reservations import unknown_in_downtimes
 from gisfarm.errors import EXIT_FAILED, EXIT_OK, EXIT_UNHEALTHY, GisfarmError, StateError
 from gisfarm.model import Snapshot

@@ -10,10 +10,9 @@ import pytest
 import gisfarm
 from gisfarm.cli import main
 from gisfarm.config import load_settings
-from gisfarm.cycle import batch_systems
+from gisfarm.cycle import Request, batch_systems
 from gisfarm.cycle.backlog import Cursor
 from gisfarm.cycle.last_good import LastGoodFile
-from gisfarm.cycle.request import Request
 from gisfarm.cycle.run import run
 from gisfarm.demo import RECORDING
 from gisfarm.history.queries import all_jobs
