@@ -10,7 +10,7 @@ from gisfarm.cli.history.selection import add_selection, selection_of
 from gisfarm.config.settings import Settings
 from gisfarm.errors import EXIT_OK, UsageError
 from gisfarm.formats import counted, shown
-from gisfarm.history import apel, queries, summary
+from gisfarm.history import apel, queries
 from gisfarm.history.clustercockpit.archive import write_archive
 from gisfarm.history.formats import ccjl, swf, tables
 from gisfarm.history.store import History, history_path, open_history
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
                 ccjl.write_ccjl(queries.all_jobs(history, selection), output, settings.history.ccjl)
             elif args.format == "swf":
                 jobs = queries.all_jobs(history, selection, "submitted")
-                if left_out := swf.write_swf(jobs, output, summary.queue_names(history, selection)):
+                if left_out := swf.write_swf(jobs, output, queries.queue_names(history, selection)):
                     warn(f"left out {counted(left_out)}: submit time not known")
             else:
                 write = tables.write_json if args.format == "json" else tables.write_csv

@@ -9,7 +9,7 @@ from gisfarm.cli.history.selection import add_selection, selection_of
 from gisfarm.config.settings import Settings
 from gisfarm.errors import EXIT_OK
 from gisfarm.formats import duration
-from gisfarm.history import summary
+from gisfarm.history import queries
 from gisfarm.history.store import open_history
 from gisfarm.tables import print_table, write_csv
 from gisfarm.textfiles import writing
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--by",
         default="queue",
         type=lambda text: text.lower().replace("-", "_"),
-        choices=summary.COLUMNS,
+        choices=queries.GROUPINGS,
         help="what to group the jobs by (default: queue)",
     )
     form = parser.add_mutually_exclusive_group()
@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, settings: Settings) -> int:
     with open_history(settings) as history:
-        groups = summary.summarise(history, args.by, selection_of(args))
-    header = (args.by, *summary.Group._fields[1:])
+        groups = queries.summarise(history, args.by, selection_of(args))
+    header = (args.by, *queries.Group._fields[1:])
     if args.json:
         print(json.dumps([dict(zip(header, group)) for group in groups], indent=2))
     elif args.csv:
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
     return EXIT_OK
 
 
-def _print_groups(by: str, groups: list[summary.Group]) -> None:
+def _print_groups(by: str, groups: list[queries.Group]) -> None:
     if not groups:
         print("No finished jobs.")
         return
