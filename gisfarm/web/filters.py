@@ -13,17 +13,15 @@ from urllib.parse import urlencode
 from flask import request
 from jinja2 import Environment
 
-from gisfarm import __version__
+from gisfarm import __version__, formats
 from gisfarm.attributes import COUNTS, LISTED_KINDS, NUMBERS, QUEUE
 from gisfarm.config.monitor import Address
-from gisfarm.formats import UNKNOWN, counted, duration, megabytes, percent
 from gisfarm.history.record import OUTCOMES
-from gisfarm.web import formats, plots
+from gisfarm.web import plots
 from gisfarm.web.documents.queues import SPANS
 from gisfarm.web.documents.reservations import HORIZONS
 from gisfarm.web.documents.rows import Document
 from gisfarm.web.documents.usage import PERIODS
-from gisfarm.web.formats import age
 from gisfarm.web.sources import Sources
 
 _TONES = {
@@ -37,11 +35,19 @@ _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split
 
 def prepare_templates(environment: Environment, sources: Sources) -> None:
     environment.trim_blocks = environment.lstrip_blocks = True
-    for function in (
-        *(formats.number, duration, megabytes, formats.value, formats.quantity),
-        *(formats.clock, formats.age, counted, formats.sentence, percent, tone),
-    ):
-        environment.filters[function.__name__] = function
+    environment.filters.update(
+        number=formats.rounded,
+        value=formats.page_value,
+        quantity=formats.quantity,
+        duration=formats.duration,
+        megabytes=formats.megabytes,
+        percent=formats.percent,
+        counted=formats.counted,
+        clock=formats.clock,
+        age=formats.age,
+        sentence=formats.sentence,
+        tone=tone,
+    )
     environment.globals.update(
         link=link,
         here=here,
@@ -56,7 +62,7 @@ def prepare_templates(environment: Environment, sources: Sources) -> None:
         refresh=sources.settings.web.refresh,
         site_name=sources.settings.site_name,
         version=__version__,
-        UNKNOWN=UNKNOWN,
+        UNKNOWN=formats.UNKNOWN,
         QUEUE=QUEUE,
         LISTED_KINDS=LISTED_KINDS,
         NUMBERS=NUMBERS,
@@ -126,7 +132,7 @@ def waited(entry: Document) -> float | None:
     submitted, started = entry["submit_time"], entry["start_time"]
     if submitted and started:
         return float((started - submitted).total_seconds())
-    return age(submitted) if entry["state"] in ("idle", "held") else None
+    return formats.age(submitted) if entry["state"] in ("idle", "held") else None
 
 
 def timeline(batch: Document, reports: Sequence[Document]) -> list[Event]:

@@ -13,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from gisfarm.formats import rounded
 from gisfarm.web.documents.rows import Document
-from gisfarm.web.formats import number
 
 _MOST_Y_STEPS, _MOST_X_STEPS = 4, 6
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
@@ -200,7 +200,7 @@ def _short(value: float) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if 10 * size <= abs(value) < 1e13:
             return f"{value / size:,.4g}{suffix}"
-    return f"{value:.3g}" if abs(value) >= 1e13 else number(value)
+    return f"{value:.3g}" if abs(value) >= 1e13 else rounded(value)
 
 
 def cell_paths(states: Sequence[str], per_row: int = 10) -> dict[str, str]:
