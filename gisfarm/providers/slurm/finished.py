@@ -11,6 +11,7 @@ from gisfarm.providers.slurm.values import (
     OUTCOMES,
     OUTCOMES_OF_RUNS,
     gpus_in_resources,
+    is_measured,
     parse_count,
     parse_duration,
     parse_exit_code,
@@ -59,8 +60,7 @@ def read_accounting(command: Command, token: str, since: int) -> list[FinishedJo
             runs[-1][1].append(parse_resident_mb(row["MaxRSS"]) or 0)
     return [
         finished._replace(
-            # Zero means that the site does not measure it.
-            cpu_seconds=parse_duration(row["TotalCPU"]) or None,
+            cpu_seconds=parse_duration(row["TotalCPU"]) if is_measured(row["TotalCPU"]) else None,
             used_memory_mb=max(steps_mb, default=0) or None,
         )
         for row, steps_mb in runs

@@ -75,6 +75,11 @@ def parse_duration(text: str) -> int | None:
     return ((int(days) * 24 + int(hours)) * 60 + int(minutes)) * 60 + int(seconds)
 
 
+def is_measured(cpu_time: str) -> bool:
+    """sacct prints 0 where nothing was measured, and fractions for a job of under a second."""
+    return bool(cpu_time.strip("0:.,-"))
+
+
 def parse_megabytes(text: str) -> int | None:
     """`62.50G`, or a bare number of megabytes."""
     match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([KMGTP]?)", text)
