@@ -3,7 +3,6 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
-import sys
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from gisfarm.config.values import parse_name
 from gisfarm.cycle.batch_systems import choose_batch_systems
 from gisfarm.errors import EXIT_OK, CollectionError, GisfarmError, InputError
 from gisfarm.providers.registry import load_provider
+from gisfarm.textfiles import writing
 
 _CRON_PATH = ("/usr/bin", "/bin")
 
@@ -54,7 +54,8 @@ def run(args: argparse.Namespace) -> int:
         version=1, site=args.site or values.get("site"), jobmanagers=[own] if own else None
     )
     if file is None:
-        sys.stdout.write(commented_yaml(values))
+        with writing(None) as output:
+            output.write(commented_yaml(values))
         return EXIT_OK
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(commented_yaml(values), encoding="utf-8")
@@ -74,7 +75,7 @@ def _of_arc(named: Path | None) -> dict[str, Any]:
         # ARC's package installs a file for a toy CE, which uses no batch system.
         if not named and conf.value("lrms", "lrms", str.split) in (None, ["fork"]):
             return {}
-        return arc.settings_from(conf, Settings().host_name)
+        return arc.settings_from(conf)
     except InputError as error:
         if named:
             raise

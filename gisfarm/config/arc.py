@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import re
+import socket
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -31,8 +32,8 @@ class ArcConf:
         self.blocks: dict[str, list[tuple[str, str, int]]] = {}
         options = None
         for number, line in enumerate(read_text(path, MAX_FILE_BYTES).split("\n"), 1):
-            line = line.strip()
-            if header := re.fullmatch(r"\[([^][:]+)(?::([^][]+))?\](?:\s*#.*)?", line):
+            line = re.sub(r"\s[#;] .*", "", line).strip()
+            if header := re.fullmatch(r"\[([^][:]+)(?::([^][]+))?\]", line):
                 name = header[1].strip().lower() + (f":{header[2].strip()}" if header[2] else "")
                 options = self.blocks.setdefault(name, [])
             elif line.startswith("["):
@@ -81,11 +82,12 @@ class ArcConf:
         return text
 
 
-def settings_from(conf: ArcConf, host: str) -> dict[str, Any]:
-    """Values for `commented_yaml`. `host` stands in where the file names none."""
+def settings_from(conf: ArcConf) -> dict[str, Any]:
+    """Values for `commented_yaml`."""
     if not (queues := conf.named("queue")):
         raise InputError(f"{conf.path}: has no [queue:NAME] block, so the CE serves no queue")
-    host = (conf.value("common", "hostname") or host).replace("{host}", host)
+    if (host := conf.value("common", "hostname")) in (None, "{host}"):
+        host = socket.getfqdn()
     targets = conf.named("arex/jura/apel")
     sites = [conf.value(block, "gocdb_name") for block in targets]
     sites += [conf.value("infosys/glue2", "admindomain_name")]

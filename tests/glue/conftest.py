@@ -1,13 +1,15 @@
+import re
 import subprocess
 
 import pytest
+import yaml
 
 from gisfarm.config import load_settings
 from gisfarm.directory.installation import find_glue_schemas, find_slapd
 from gisfarm.grid import add_grid_information
 from gisfarm.ldif import parse_entries
 from gisfarm.schemas.tree import format_trees
-from tests.support.command import free_port, wait_for
+from tests.support.command import CHECKOUT, free_port, wait_for
 from tests.support.directory import ldap_tool
 from tests.support.samples import sample_snapshot
 
@@ -26,7 +28,7 @@ def assert_keys_resolve(entries):
     """Every foreign key names an entry of the right kind, and no two DNs differ in case alone."""
     assert len({entry.dn.lower() for entry in entries}) == len(entries)
     rdns = {entry.dn.partition(",")[0] for entry in entries}
-    kinds = {"ExecutionEnvironment": "Resource", "AdminDomain": "Domain"}
+    kinds = {"ExecutionEnvironment": "Resource", "Domain": "Domain"}
     kinds |= {kind: kind for kind in ("Service", "Endpoint", "Manager", "Share", "Resource")}
     for _, attributes in entries:
         for name, values in attributes.items():
@@ -98,3 +100,58 @@ def plain_server(tmp_path):
     finally:
         server.process.kill()
         server.process.wait()
+
+
+def manual_settings():
+    """The example in the manual's page for an ARC site."""
+    page = (CHECKOUT / "docs/arc-site.rst").read_text(encoding="utf-8")
+    return yaml.safe_load(re.search(r"code:: yaml\n((?:\n|  .*\n)+)", page)[1])
+
+
+# What glue-validator's EGI profile misses most often: by class, a prefix and the rest of each name.
+PROFILE = [
+    ("GLUE2Location", "GLUE2Location", "Country Latitude Longitude DomainForeignKey"),
+    ("GLUE2Contact", "GLUE2Contact", "Detail Type DomainForeignKey"),
+    (
+        "GLUE2ComputingShare",
+        "GLUE2ComputingShare",
+        "UsedSlots MaxSlotsPerJob DefaultWallTime DefaultCPUTime GuaranteedMainMemory MaxMainMemory"
+        " GuaranteedVirtualMemory MaxVirtualMemory MaxCPUTime MaxRunningJobs RequestedSlots"
+        " LocalRunningJobs FreeSlots FreeSlotsWithDuration",
+    ),
+    (
+        "GLUE2ExecutionEnvironment",
+        "GLUE2ExecutionEnvironment",
+        "CPUTimeScalingFactor WallTimeScalingFactor VirtualMemorySize OSName OSVersion CPUModel",
+    ),
+    ("GLUE2ComputingManager", "GLUE2ComputingManager", "TotalPhysicalCPUs SlotsUsedByGridJobs"),
+    ("GLUE2Endpoint", "GLUE2Endpoint", "ImplementationVersion"),
+    ("GLUE2Benchmark", "GLUE2Benchmark", "Type Value"),
+    ("GlueCE", "GlueCE", "Capability ImplementationVersion"),
+    ("GlueSubCluster", "GlueSubCluster", "PhysicalCPUs"),
+    (
+        "GlueSubCluster",
+        "GlueHost",
+        "MainMemoryVirtualSize NetworkAdapterInboundIP NetworkAdapterOutboundIP BenchmarkSI00",
+    ),
+    ("GlueSite", "GlueSite", "Description Latitude Longitude Location Web"),
+]
+# Pairs of a share's attributes, of which the profile wants the first to be no larger.
+ORDERED = [
+    ("DefaultWallTime", "MaxWallTime"),
+    ("DefaultCPUTime", "MaxCPUTime"),
+    ("MaxRunningJobs", "MaxTotalJobs"),
+    ("GuaranteedMainMemory", "MaxMainMemory"),
+    ("MaxMainMemory", "MaxVirtualMemory"),
+]
+
+
+def assert_meets_the_profile(entries):
+    for kind, prefix, names in PROFILE:
+        assert of_class(entries, kind), kind
+        for found in of_class(entries, kind):
+            assert [name for name in names.split() if prefix + name not in found] == []
+    for share in of_class(entries, "GLUE2ComputingShare"):
+        for pair in ORDERED:
+            low, high = (int(share[f"GLUE2ComputingShare{name}"][0]) for name in pair)
+            assert low <= high, pair
