@@ -64,6 +64,9 @@ _SITE_THREADS = 120
 # Address space: what slapd takes by itself, and for each thread's stacks and buffers.
 _BASE_MEGABYTES = 128
 _THREAD_MEGABYTES = 32
+# Five times faster, but a power cut can damage the database. `directory start` then empties it; a
+# site's own server has nothing that would, and its other databases would be down with ours.
+_UNSYNCED = (("dbnosync", "TRUE"), ("checkpoint", "0 5"))
 _STALL_NOTE = "# For the whole server: otherwise 16 clients that stop reading would block it.\n"
 _HEADER = "# Written by 'gisfarm directory start', which overwrites any change.\n\n"
 
@@ -77,9 +80,6 @@ def data_database(
         ("rootdn", publisher),
         ("maxsize", str(settings.max_size * 1024 * 1024)),
         ("maxreaders", str(_THREADS + 24)),
-        # Five times faster, and all that a power cut can lose is published again.
-        ("dbnosync", "TRUE"),
-        ("checkpoint", "0 5"),
         ("sizelimit", "unlimited"),
         ("timelimit", "unlimited"),
         ("index", f"{','.join(searchable)} eq"),
@@ -108,11 +108,9 @@ def private_config(settings: DirectorySettings, slapd: Slapd, salt: bytes) -> Pr
     suffixes = [GRID, GLUE] if glue_schemas else [GRID]
     max_size, threads, restriction = _room(settings.max_size, len(suffixes))
     sized = replace(settings, max_size=max_size)
+    synced = (data_database(sized, s, s[2:], admin, with_glue=GLUE in suffixes) for s in suffixes)
     databases = [
-        *(
-            data_database(sized, one, one[2:], admin, with_glue=GLUE in suffixes)
-            for one in suffixes
-        ),
+        *(one._replace(directives=(*_UNSYNCED, *one.directives)) for one in synced),
         *reader_accounts(settings.readers, salt, "accounts"),
     ]
     includes = [("include", quoted(file)) for file in (slapd.core_schema, *glue_schemas)]
@@ -296,6 +294,9 @@ def site_upgrade_ldif(current: str) -> str:
     if _plain(held.get("olcObjectClasses", ())) != _plain(classes := wanted["olcObjectClasses"]):
         records.append(config_change(schema.dn, "replace", "olcObjectClasses", classes))
     for dn, attributes in entries:
+        is_ours = {GRID, GLUE} & {*attributes.get("olcSuffix", ())}
+        if is_ours and "TRUE" in attributes.get("olcDbNoSync", ()):
+            records.append(config_change(dn, "replace", "olcDbNoSync", ["FALSE"]))
         if GRID in attributes.get("olcSuffix", ()):
             # The site's own rules stay. New ones go where the earlier release's stand.
             rules = _plain(attributes.get("olcAccess", ()))

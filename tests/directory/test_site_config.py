@@ -15,6 +15,7 @@ def test_a_sites_server_takes_every_tree_and_can_be_followed(
     common = "site: north\nschemas: [farm, glue2, glue1]\n"
     server = site_server(form=form, config=common)
     assert "sécret" not in server.printed
+    assert "nosync" not in server.printed.lower()
     configure(common + server.ldap_settings("start_tls"))
     gisfarm("publish", "--replay", RECORDINGS / "openpbs")
     server.stop()

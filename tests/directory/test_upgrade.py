@@ -131,6 +131,7 @@ def test_a_sites_old_server_takes_what_it_can_is_followed_and_is_upgraded(
 
         ldap_tool("ldapmodify", *as_root, input=upgrade())
         assert upgrade() == ""
+        assert not server.search("(olcDbNoSync=TRUE)", base="cn=config", by=as_root)
     gisfarm(*PUBLISH)
     wait_for(lambda: len(index.search(NEW_ATTRIBUTE)) == 10)
     assert_guards_its_nodes(server)
