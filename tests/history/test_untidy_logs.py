@@ -128,6 +128,12 @@ def test_one_job_with_its_step(log, lines):
     has(*read_clean(log(*lines)), local_id="12", end_time=9, cpus=8, used_memory_mb=2)
 
 
+def test_a_name_cannot_bring_a_header_of_its_own_past_the_delimiter(log):
+    lines = ("JobID;End;JobName", "1;9;fit", "JobID|End|User", "7|9|bo", "2;9;plot")
+    jobs, complaints = read(log(*(line.replace(";", "|#~%|") for line in lines)))
+    assert ([job.local_id for job in jobs], len(complaints)) == (["1", "2"], 2)
+
+
 def test_steps_alone_are_a_fault(log):
     assert "has only steps" in complaint_of(log("JobID|End", "12.batch|9", "12.0|9"))
 

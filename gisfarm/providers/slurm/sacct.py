@@ -82,7 +82,7 @@ class SacctReader(Reader):
         yield from held
 
     def read(self, line: str) -> Iterable[JobRecord]:
-        if table := Table.of_header(line):
+        if table := (self._table.next_table if self._table else Table.of_header)(line):
             self._table = self._with_times(table)
             return ()
         if not (table := self._table):

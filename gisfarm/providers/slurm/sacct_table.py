@@ -54,6 +54,11 @@ class Table:
         has_id = "jobid" in table.columns or "jobidraw" in table.columns
         return table if has_id and not any(name[:1].isdigit() for name in table.columns) else None
 
+    def next_table(self, line: str) -> Table | None:
+        """That of a further header. One that a job's name holds lacks a delimiter of our own."""
+        is_own = len(self._separator) > 1
+        return None if is_own and self._separator not in line else Table.of_header(line)
+
     def is_whole(self, text: str) -> bool:
         """Whether a row has all its cells."""
         if self.resaved and '"' in text:
