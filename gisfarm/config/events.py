@@ -83,6 +83,9 @@ class EventSettings:
     keep_environment: bool = setting(
         False, "Store each job's environment in the history. It may hold secrets."
     )
+    trust_network: bool = setting(
+        False, "Send the password and jobs' owners to an mqtt:// broker on another machine."
+    )
 
     def __post_init__(self) -> None:
         if self.password_file and not self.username:

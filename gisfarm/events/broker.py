@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from gisfarm.config.events import EventSettings, parse_broker
+from gisfarm.config.ldap import is_loopback
+from gisfarm.config.settings import Settings
 from gisfarm.errors import ConfigError, GisfarmError, MissingExtraError
 from gisfarm.textfiles import read_secret
 
@@ -30,6 +32,22 @@ class RefusedError(BrokerError):
     """Trying again will not help until a setting changes, here or at the broker."""
 
 
+def require_privacy(settings: EventSettings, what: str, other_way: str = "") -> None:
+    """Raise ConfigError if what is sent to the broker could be overheard."""
+    url = parse_broker(settings.broker or "")
+    is_clear = url.startswith("mqtt:") and not is_loopback(urlsplit(url).hostname or "")
+    if is_clear and not settings.trust_network:
+        raise ConfigError(
+            f"{url}: {what} would cross the network in clear",
+            remedy=f"use an mqtts:// broker, or set {other_way}events.trust_network: true",
+        )
+
+
+def require_privacy_of_jobs(settings: Settings) -> None:
+    if settings.personal_data:
+        require_privacy(settings.events, "jobs' owners and names", "personal_data: false or ")
+
+
 @contextlib.contextmanager
 def connected(settings: EventSettings, seconds: float, session: str = "") -> Iterator[Connection]:
     """Connect within `seconds`. The broker keeps the messages of a named `session` meanwhile."""
@@ -46,6 +64,8 @@ class Connection:
         if not settings.broker:
             raise ConfigError("no broker is set", remedy="set events.broker, or give --broker")
         self.url = parse_broker(settings.broker)
+        if settings.password_file:
+            require_privacy(settings, "the password")
         # What has come in. The caller takes from these.
         self.messages: list[MQTTMessage] = []
         self.acknowledged: set[int] = set()

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from urllib.parse import urlsplit
 
-from gisfarm.config.ldap import is_loopback
 from gisfarm.config.settings import Settings
 from gisfarm.errors import Finding, GisfarmError
-from gisfarm.events.broker import connected
+from gisfarm.events.broker import connected, require_privacy_of_jobs
 from gisfarm.events.outbox import open_outbox, outbox_path
 from gisfarm.events.pending import open_pending, pending_path
 
@@ -18,7 +16,7 @@ _CONNECT_SECONDS = 5
 def check_events(settings: Settings) -> Iterable[Finding]:
     """Nothing, for a site that does not use events. No event is sent and no file is made."""
     findings: list[Finding] = []
-    for check in (_broker, _privacy, _outbox, _pending):
+    for check in (_broker, _outbox, _pending):
         try:
             findings += check(settings)
         except GisfarmError as error:
@@ -29,22 +27,10 @@ def check_events(settings: Settings) -> Iterable[Finding]:
 
 def _broker(settings: Settings) -> Iterator[Finding]:
     if settings.events.broker:
+        if settings.events.emit:
+            require_privacy_of_jobs(settings)
         with connected(settings.events, _CONNECT_SECONDS) as connection:
             yield Finding("ok", f"events: {connection.url} accepts the connection")
-
-
-def _privacy(settings: Settings) -> Iterator[Finding]:
-    events = settings.events
-    address = urlsplit(events.broker or "")
-    if address.scheme != "mqtt" or is_loopback(address.hostname or ""):
-        return
-    exposed = {
-        "the password": events.password_file,
-        "jobs' owners and names": events.emit and settings.personal_data,
-    }
-    if what := " and ".join(name for name, is_sent in exposed.items() if is_sent):
-        message = f"events: {events.broker} gets {what} without encryption"
-        yield Finding("warning", message, "use an mqtts:// broker")
 
 
 def _outbox(settings: Settings) -> Iterator[Finding]:

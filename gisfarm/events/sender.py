@@ -121,8 +121,9 @@ class _Sender:
         self._passed_over: dict[int, Entry] = {}
 
     def send(self) -> None:
-        from gisfarm.events.broker import BrokerError, connected
+        from gisfarm.events.broker import BrokerError, connected, require_privacy_of_jobs
 
+        require_privacy_of_jobs(self._settings)
         is_done, seconds = False, float(SENDING_SECONDS)
         while not is_done and seconds > 0:
             with connected(self._settings.events, seconds) as broker:

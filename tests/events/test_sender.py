@@ -149,6 +149,22 @@ def test_an_outage_loses_nothing_and_personal_data_is_judged_when_sending(site):
     assert "ann" not in "".join(lines)
 
 
+def test_nothing_private_goes_to_another_machine_in_clear(site, monkeypatch, tmp_path):
+    monkeypatch.setattr("gisfarm.events.broker.is_loopback", lambda host: False)
+    site.publish()
+    with pytest.raises(GisfarmError, match=r"owners and names would cross .* next run: 2$"):
+        site.publish(running("1"))
+    assert "in clear" in check_events(load_settings())[0].message
+    (tmp_path / "pw").write_text("s3cret")
+    site.configure("personal_data: false", f"username: ann, password_file: {tmp_path}/pw")
+    with pytest.raises(GisfarmError, match="the password would cross"):
+        site.publish(running("1"))
+    assert site.heard() == []
+    site.configure(events="trust_network: true")
+    site.publish(running("1"))
+    assert site.heard() == ["1 runjob", "1 begin"]
+
+
 def test_a_broker_that_hangs_is_given_up(site, monkeypatch):
     site.publish()
     site.broker.process.send_signal(signal.SIGSTOP)
