@@ -134,6 +134,20 @@ def test_accounting_tells_of_the_run_before_a_requeue(own_slurm):
 
 
 @with_accounting
+def test_a_qos_that_is_not_enforced_limits_nothing(own_slurm):
+    limits = "GrpSubmitJobs=0 MaxWall=5 MaxTRES=cpu=1 Flags=DenyOnLimit"
+    own_slurm.run("sacctmgr", "-i", "add", "qos", "tight", "set", *limits.split())
+    wait_for(lambda: "QOS=tight" in own_slurm.run("scontrol", "show", "assoc_mgr"))
+    before = collect_live().queues[0]
+    own_slurm.run("scontrol", "update", "PartitionName=short", "QOS=tight")
+    assert collect_live().queues[0] == before
+    own_slurm.run("sbatch", "--test-only", "-p", "short", "-n2", "-t10", "--wrap=true")
+    assert [finding.level for finding in live_provider().checkup()] == ["ok", "warning"]
+
+
+@pytest.mark.parametrize(
+    "own_slurm", [{"accounting": True, "conf": "AccountingStorageEnforce=limits"}], indirect=True
+)
 def test_limits_of_the_qos_and_users_of_accounts(own_slurm):
     limits = "GrpJobs=5 GrpSubmitJobs=50 MaxWall=30 MaxTRESMins=cpu=100 MaxTRES=mem=10G"
     own_slurm.run("sacctmgr", "-i", "add", "qos", "tight", "set", *limits.split())
@@ -144,7 +158,7 @@ def test_limits_of_the_qos_and_users_of_accounts(own_slurm):
     assert (short.max_running_jobs, short.max_total_jobs, long.max_total_jobs) == (5, 50, None)
     assert (short.max_wall_seconds, short.max_cpu_seconds) == (1800, 6000)
     assert (short.max_memory_mb, farm.account_users) == (10240, (("root", ("root",)),))
-    assert [finding.level for finding in live_provider().checkup()] == ["ok", "warning"]
+    assert [finding.level for finding in live_provider().checkup()] == ["ok"]
 
     own_slurm.stop_daemon("slurmdbd", kill=True)
     farm = collect_live(0)

@@ -133,8 +133,9 @@ def test_without_accounting_nothing_is_asked_of_it():
 
 @pytest.mark.parametrize("answer", [Result("", "refused", 1), "", "garbage\n"])
 def test_limits_that_exist_but_cannot_be_read_degrade(answer):
-    farm = collect_text(config=ACCOUNTING, partitions=partition(QoS="limited"), qos=answer)
-    assert [p.public for p in farm.problems] == ["the limits of the partitions' QOS are missing"]
+    config = ACCOUNTING + "AccountingStorageEnforce = limits\n"
+    farm = collect_text(config=config, partitions=partition(QoS="limited"), qos=answer)
+    assert farm.problems[0].public == "the limits of the partitions' QOS are missing"
 
 
 @pytest.mark.parametrize(

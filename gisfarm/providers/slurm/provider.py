@@ -156,7 +156,7 @@ class SlurmProvider(Provider):
         if not cluster.enforces("limits") and any(map(has_qos, partitions)):
             yield Finding(
                 "warning",
-                "the limits of the partitions' QOS are published, but Slurm does not enforce them",
+                "the limits of the partitions' QOS are not published: Slurm does not enforce them",
                 "add 'limits' to AccountingStorageEnforce in slurm.conf",
             )
 
@@ -178,7 +178,8 @@ class SlurmProvider(Provider):
         qos = accounts = None
         if not cluster.has_accounting:
             return {}, None
-        if cluster.enforces("limits") or any(map(has_qos, partitions)):
+        # Otherwise not even a partition's own QOS binds a job.
+        if cluster.enforces("limits"):
             try:
                 qos = read_qos(self.runner)
             except CollectionError as error:
