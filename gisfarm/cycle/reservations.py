@@ -30,6 +30,8 @@ def with_reservations(
 ) -> Farm:
     """Where the batch system fails to tell its reservations, those of `earlier` stand in."""
     own = list(farm.reservations)
+    if earlier is farm:
+        earlier = farm = replace(farm, queues=tuple(map(_out_of_downtime, farm.queues)))
     if earlier is not None and (earlier is farm or (farm.problems and not farm.knows_reservations)):
         known = (one for one in earlier.reservations if not one.is_declared)
         kept = {one.name: one for one in filter(None, (_current(one, now) for one in known))}
@@ -57,7 +59,22 @@ def with_reservations(
         if is_all_reserved
         else farm.nodes,
         reservations=tuple(_named(placed, people)),
-        queues=tuple(q.stopped(IN_DOWNTIME) if q.name in stopped else q for q in farm.queues),
+        queues=tuple(_in_downtime(q) if q.name in stopped else q for q in farm.queues),
+    )
+
+
+def _in_downtime(queue: Queue) -> Queue:
+    return replace(queue.stopped(IN_DOWNTIME), resumes_after_downtime=queue.dispatches)
+
+
+def _out_of_downtime(queue: Queue) -> Queue:
+    """A stored queue as the batch system told it."""
+    reasons = [one for one in (queue.status_info or "").split("; ") if one != IN_DOWNTIME]
+    return replace(
+        queue,
+        dispatches=queue.dispatches or queue.resumes_after_downtime,
+        status_info="; ".join(reasons) or None,
+        resumes_after_downtime=False,
     )
 
 

@@ -145,6 +145,7 @@ class PublishedQueue(NamedTuple):
     bookings: tuple[str, ...]
     default_wall_seconds: Optional[int]
     offered: bool
+    routes: tuple[str, ...]
 
 
 @_completed(JOB)

@@ -11,6 +11,7 @@ from gisfarm.directory.reader import PublishedQueue
 from gisfarm.matching.request import Size
 from gisfarm.model import NodeGroup
 from gisfarm.model.queues import tightest
+from gisfarm.model.routes import Route
 
 Authorization = Literal["open", "granted", "not checked"]
 
@@ -20,7 +21,7 @@ CHECKED = {
     *("farmTotalCPUs", "farmTotalGPUs", "farmTotalJobs", "farmMaxTotalJobs", "farmMaxRunningJobs"),
     *("farmMaxJobCPUs", "farmMaxJobGPUs", "farmMaxJobNodes", "farmMaxCPUsPerNode"),
     *("farmMinJobCPUs", "farmMinJobGPUs", "farmMinWallClockTime", "farmMinMemoryMB"),
-    *("farmNodeGroup", "farmNodeMemoryMB", "farmOffered"),
+    *("farmNodeGroup", "farmNodeMemoryMB", "farmOffered", "farmRoute"),
 }
 
 
@@ -96,7 +97,11 @@ def refusals(queue: PublishedQueue, size: Size) -> Iterator[Reason]:
         and size.gpus <= (queue.total_gpus or 0)
         and size.memory_mb <= (queue.node_memory_mb or size.memory_mb)
     ):
-        yield from list(_limits_passed(queue, size)) or _lack_of_nodes(queue, size)
+        yield from (
+            list(_limits_passed(queue, size))
+            or list(_lack_of_nodes(queue, size))
+            or _lack_of_route(queue, size)
+        )
 
 
 def _limits_passed(queue: PublishedQueue, size: Size) -> Iterator[Reason]:
@@ -116,6 +121,26 @@ def _lack_of_nodes(queue: PublishedQueue, size: Size) -> Iterator[Reason]:
     if groups and not has_nodes_for(queue, size, groups):
         shown = "; ".join(map(str, groups[:5])) + "; ..." * (len(groups) > 5)
         yield Reason(f"nodes for {size}", f"its usable nodes are {shown}")
+
+
+def _lack_of_route(queue: PublishedQueue, size: Size) -> Iterator[Reason]:
+    """A routing queue's limits are its destinations' loosest, but one must take the whole job."""
+
+    def takes(route: Route) -> bool:
+        stated = (
+            (route.nodes, size.nodes),
+            (route.memory_mb, size.memory_mb),
+            (route.wall_seconds, size.wall_seconds),
+        )
+        return (
+            route.cpus.holds(size.cpus or 1)
+            and route.gpus.holds(size.gpus)
+            and all(limits.holds(asked) for limits, asked in stated if asked)
+        )
+
+    if queue.routes and not any(map(takes, map(Route.parse, queue.routes))):
+        shown = "; ".join(queue.routes[:5]) + "; ..." * (len(queue.routes) > 5)
+        yield Reason("a destination that takes the job", f"its routes take {shown}")
 
 
 def has_nodes_for(queue: PublishedQueue, size: Size, groups: Sequence[NodeGroup]) -> bool:

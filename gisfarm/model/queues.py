@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
+from gisfarm.model.routes import Route
 from gisfarm.model.usage import JobCounts
 from gisfarm.model.windows import Window
 
@@ -120,6 +121,10 @@ class Queue:
     cpu_model: str | None = None
     cpus_per_socket: int | None = None
     swap_mb: int | None = None
+    # Whether nothing but a declared downtime keeps it from dispatching.
+    resumes_after_downtime: bool = False
+    # For a routing queue whose destinations differ, what each of them takes.
+    routes: tuple[Route, ...] = ()
 
     def refusing(self, reason: str) -> Queue:
         """This queue, accepting no ordinary job."""

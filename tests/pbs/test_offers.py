@@ -1,9 +1,16 @@
 """What a queue takes, and what its nodes have free."""
 
+import json
+
 import pytest
 
+from gisfarm.matching.admission import refusals
+from gisfarm.matching.request import Size
+from gisfarm.model import Queue
+from gisfarm.model.codec import decode, encode
 from gisfarm.providers.base import Aliases
 from gisfarm.runner import Result
+from tests.matching.test_admission import published
 from tests.pbs.servers import HISTORY, Server, by_name, job_record, site
 
 
@@ -184,6 +191,18 @@ def test_a_routing_queue_offers_what_its_destinations_do(
         wall,
     )
     assert (entry.min_job_cpus, farm.capacity(entry).max_job_cpus) == (least, most)
+
+
+@pytest.mark.parametrize("destinations", ["quick,week", "quick,inner"])
+@pytest.mark.parametrize(
+    ("cpus", "seconds", "is_taken"),
+    [(12, 3600, True), (8, 7200, True), (12, 0, True), (9, 3601, False), (3, 7200, False)],
+)
+def test_one_destination_must_take_the_whole_job(destinations, cpus, seconds, is_taken):
+    farm = routed_site(destinations).collect()
+    entry = decode(Queue, json.loads(encode(farm.queues[0])))
+    size = Size(cpus, 0, 0, 0, 0, seconds)
+    assert (not list(refusals(published(entry, farm.nodes), size))) == is_taken
 
 
 def test_an_anonymized_server_offers_the_same():

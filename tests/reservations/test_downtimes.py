@@ -3,9 +3,12 @@
 import pytest
 
 from gisfarm.config import load_settings
+from gisfarm.cycle.reservations import with_reservations
 from gisfarm.errors import ConfigError
+from gisfarm.model import Queue
 from tests.pbs.servers import utc
 from tests.support.command import gisfarm
+from tests.support.samples import sample_farm
 
 DEMO = "gisfarm/demo/recording"
 
@@ -67,6 +70,19 @@ def test_one_that_is_under_way_stops_its_queues_alone(configure):
     assert "farmQueueStatus: queueing" in stopped
     (entry,) = (one for one in entries if "objectClass: farmReservation" in one)
     assert "farmReservationQueue: short\nfarmWholeFarm: FALSE" in entry
+
+
+def test_one_that_ends_while_the_batch_system_is_silent_leaves_the_queues_as_they_were(configure):
+    configure("downtimes: [{start: 2020-01-01, duration: 1h}]")
+    settings, start = load_settings(), 1577836800
+    queues = (Queue("open"), Queue("shut").refusing("disabled"), Queue("idle").stopped("paused"))
+    stored = with_reservations(sample_farm(queues=queues), settings, "", start, "UTC", None)
+
+    def later(seconds):
+        return with_reservations(stored, settings, "", start + seconds, "UTC", stored).queues
+
+    assert [one.status for one in later(60)] == ["queueing", "closed", "queueing"]
+    assert later(3600) == queues
 
 
 def test_a_misspelt_queue_is_told(configure):

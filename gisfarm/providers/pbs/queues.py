@@ -10,6 +10,7 @@ from typing import Any
 
 from gisfarm.model import Farm, Node, Queue
 from gisfarm.model.queues import either, tightest, ways_in
+from gisfarm.model.routes import Range, Route
 from gisfarm.providers.pbs.access import pro_access, torque_access
 from gisfarm.providers.pbs.output import Attributes, Records, is_true, items_of
 from gisfarm.providers.pbs.values import (
@@ -171,7 +172,21 @@ def _routed(queue: Queue, destinations: Farm, *, leads_elsewhere: bool) -> Queue
         limits[name] = _highest([getattr(queue, name), lowest])
     ways = (way for other in others for way in ways_in(other.access))
     access = either(tuple(dict.fromkeys(queue.access + way)) for way in ways)
-    return replace(queue, access=access, **limits)
+    routes = dict.fromkeys(route for other in others for route in _routes(other, destinations))
+    return replace(queue, access=access, routes=tuple(routes) if len(routes) > 1 else (), **limits)
+
+
+def _routes(queue: Queue, farm: Farm) -> list[Route]:
+    """What a destination takes, itself or by each of its own destinations."""
+    capacity = farm.capacity(queue)
+    own = Route(
+        Range(queue.min_job_cpus or 0, 0 if capacity.total_cpus == 0 else capacity.max_job_cpus),
+        Range(queue.min_job_gpus or 0, capacity.max_job_gpus or 0),
+        Range(0, queue.max_job_nodes),
+        Range(queue.min_memory_mb or 0, tightest(queue.max_memory_mb, capacity.node_memory_mb)),
+        Range(queue.min_wall_seconds or 0, queue.max_wall_seconds),
+    )
+    return [own.within(further) for further in queue.routes] or [own]
 
 
 def is_reservation(name: str, queue: Attributes, nodes: Records) -> bool:
