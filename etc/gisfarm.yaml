@@ -372,6 +372,8 @@ events:
   #timeout: 2592000
   ## Store each job's environment in the history. It may hold secrets.
   #keep_environment: false
+  ## Send the password and jobs' owners to an mqtt:// broker on another machine.
+  #trust_network: false
 
 ## Reports from inside jobs.
 monitor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple, Optional, Union
 
 from gisfarm.config.settings import Settings
@@ -127,6 +128,8 @@ class Arrival(NamedTuple):
     cluster: str
     facts: Facts
     payload: Mapping[str, Any]
+    # The topic's, where the cluster is the topic's too.
+    org: str
 
 
 News = Union[Event, JobRecord, Failure]
@@ -135,12 +138,15 @@ News = Union[Event, JobRecord, Failure]
 @contextlib.contextmanager
 def open_intake(settings: Settings, chosen_cluster: str | None) -> Iterator[Intake]:
     with open_history(settings, create=True) as history, open_pending(settings) as pending:
-        yield Intake(pending, Recorder(settings, history, chosen_cluster))
+        yield Intake(settings, pending, Recorder(settings, history, chosen_cluster))
 
 
 class Intake:
-    def __init__(self, pending: Pending, recorder: Recorder) -> None:
+    def __init__(self, settings: Settings, pending: Pending, recorder: Recorder) -> None:
         self.pending, self.recorder = pending, recorder
+        self._own_org = (settings.events.org or settings.site_name).lower()
+        # The history's names of the clusters whose events have been taken.
+        self.clusters: set[str] = set()
 
     def take(self, arrivals: Sequence[Arrival]) -> list[News]:
         """Each new event, then each job that the batch has completed."""
@@ -150,13 +156,21 @@ class Intake:
         # The history is written first. After a kill in between, the events come again and
         # yield the same record, which the history then knows.
         with transaction(self.pending.connection):
-            for stated, facts, payload in arrivals:
+            distinct = cache(self._distinct)
+            for name, facts, payload, org in arrivals:
+                stated = distinct(name, org.lower())
+                self.clusters.add(cluster := self.recorder.cluster_of(stated, facts.local_id))
                 if (runs := self.pending.add(stated, facts)) is not None:
-                    cluster = self.recorder.cluster_of(stated, facts.local_id)
                     news.append(Event(facts.kind, cluster, facts.local_id, facts.node, payload))
                     whole += [(stated, run) for run in runs]
             news += self.recorder.store(whole)
         return news
+
+    def _distinct(self, cluster: str, org: str) -> str:
+        """Many sites call their cluster `cluster` or `linux`, and their job ids would clash."""
+        if org and org != self.pending.org_of(cluster, org, takes_over=org == self._own_org):
+            return f"{cluster}@{org}"
+        return cluster
 
     def expire(self, now: int, quiet_seconds: int = 0) -> Iterator[list[News]]:
         """Give up the jobs that are overdue at `now`, some at a time."""

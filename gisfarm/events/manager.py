@@ -94,14 +94,13 @@ class JobManager:
                 tally.events += len(arrivals)
                 tally.repeated += len(arrivals) - sum(isinstance(one, Event) for one in news)
                 tally.stored += sum(isinstance(one, JobRecord) for one in news)
-                for stated, facts, _ in arrivals:
-                    tally.clusters.add(intake.recorder.cluster_of(stated, facts.local_id))
-                    latest = max(latest, facts.time)
+                latest = max([latest, *(one.facts.time for one in arrivals)])
                 self._announce(news)
             # By the files' own clock: the rest of an old job may be in the next file.
             for failures in intake.expire(min(latest, int(time.time()))):
                 tally.failed += len(failures)
                 self._announce(failures)
+            tally.clusters = intake.clusters
             tally.waiting = intake.pending.count_waiting()
         return tally
 
@@ -139,7 +138,9 @@ class JobManager:
             return None
         fields = payload if isinstance(payload, Mapping) else decode_payload(payload)
         facts = parse_event(fields, kind, self._zone, self._settings.events.keep_environment)
-        return Arrival(self._cluster or wire.cluster_in(topic or "") or "", facts, fields)
+        if self._cluster or not topic:
+            return Arrival(self._cluster or "", facts, fields, "")
+        return Arrival(wire.cluster_in(topic) or "", facts, fields, wire.org_in(topic))
 
     def _parse_all(self, messages: list[Message], tally: Tally) -> list[Arrival]:
         arrivals = []

@@ -38,6 +38,7 @@ _MIGRATIONS = (
             host_count INTEGER NOT NULL, time_limit INTEGER, facts TEXT NOT NULL,
             UNIQUE (job, digest))""",
     ),
+    ("CREATE TABLE orgs (cluster TEXT PRIMARY KEY, org TEXT NOT NULL)",),
 )
 _FORMAT = Format(
     "store of pending events", b"gisE", _MIGRATIONS, "the events that wait in it are then lost"
@@ -85,6 +86,14 @@ class Pending:
         whole = self._take_whole_runs(job, stored) if self._may_be_whole(job) else []
         self._set_deadline(job, event)
         return whole
+
+    def org_of(self, cluster: str, claimant: str, *, takes_over: bool) -> str:
+        """The organisation that has a cluster's name: the first that used it."""
+        verb = "REPLACE" if takes_over else "INSERT OR IGNORE"
+        self._execute(f"{verb} INTO orgs VALUES (?, ?)", (cluster, claimant))
+        return str(
+            self._execute("SELECT org FROM orgs WHERE cluster = ?", (cluster,)).fetchone()[0]
+        )
 
     def overdue(self, now: int, quiet_seconds: int, limit: int) -> list[tuple[int, str, str]]:
         """The row, cluster and local id of jobs past their deadline, unless just heard of."""

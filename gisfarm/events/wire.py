@@ -17,7 +17,7 @@ RUNJOB, BEGIN, END = KINDS
 DEFAULT_TOPICS = tuple(f"org/+/cluster/+/{kind}" for kind in KINDS)
 TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
 
-_CLUSTER = re.compile(r"(?:^|/)(?:org/[^/]*/)?cluster/([^/]+)/", re.IGNORECASE)
+_CLUSTER = re.compile(r"(?:^|/)(?:org/([^/]*)/)?cluster/([^/]+)/", re.IGNORECASE)
 
 
 def topic_of(org: str, cluster: str, kind: Kind) -> str:
@@ -31,7 +31,12 @@ def kind_in(topic: str) -> Kind | None:
 
 def cluster_in(topic: str) -> str | None:
     named = _CLUSTER.search(topic)
-    return unquote(named[1]) if named else None
+    return unquote(named[2]) if named else None
+
+
+def org_in(topic: str) -> str:
+    named = _CLUSTER.search(topic)
+    return unquote(named[1] or "") if named else ""
 
 
 def zone_of(settings: Settings) -> tzinfo | None:

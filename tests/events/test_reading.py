@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gisfarm import JobManager
 from gisfarm.config import load_settings
 from gisfarm.config.events import parse_broker, parse_topic_filter
 from gisfarm.errors import InputError
@@ -189,3 +190,16 @@ def test_brokers_and_topics_in_settings():
     for text in ("a/#/b", "a/jobs_+", "a#"):
         with pytest.raises(ValueError, match="whole level"):
             parse_topic_filter(text)
+
+
+def test_two_organisations_with_one_cluster_name_keep_their_jobs_apart(configure):
+    configure("events: {clusters: {linux@renamed: linux}}")
+    jobs = []
+    for name, payload in PAIRS:
+        for org in ("north", "South", "NORTH"):
+            place = f"org/{org}/cluster/linux/{name.rpartition('/')[2]}"
+            JobManager(on_store=jobs.append).receive(payload, place)
+    for name, payload in PAIRS:
+        JobManager().receive(payload, f"org/renamed/cluster/linux/{name.rpartition('/')[2]}")
+    assert [job.cluster for job in jobs] == ["linux", "linux@south"]
+    assert sorted(job.cluster for job in stored()) == ["linux", "linux@south"]
