@@ -166,7 +166,7 @@ def test_arcinfo_lists_the_live_slurms_queues(own_slurm, directory, configure, t
     for name in ("short", "short_kelp"):
         assert {key: queues[name].get(key) for key in wanted} == wanted
     assert (queues["maint"]["Waiting jobs"], queues["long"]["Total jobs"]) == ("1", "0")
-    assert "Max wall-time" not in queues["maint"]
+    assert queues["maint"]["Max wall-time"].startswith(f"{999_999_999 // 3600} hours")
 
 
 def test_second_run_leaves_both_trees_right(own_slurm, directory, configure):

@@ -57,3 +57,9 @@ def test_a_long_gap_is_asked_for_step_by_step():
 def test_the_command_line_does_not_follow_the_clock():
     assert commands.sacct(TOKEN, 3600) == commands.sacct(TOKEN, 3700)
     assert "--starttime=now-4800" in commands.sacct(TOKEN, 3600)
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("00:00.035", 0), ("00:00:00", None), ("", None)])
+def test_a_cpu_time_of_under_a_second_was_measured(text, seconds):
+    (run,) = finished(sacct=accounted(TotalCPU=text))
+    assert run.cpu_seconds == seconds
