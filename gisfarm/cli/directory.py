@@ -14,9 +14,12 @@ from gisfarm.config.ldap import parse_url
 from gisfarm.config.loading import load_settings
 from gisfarm.config.settings import Settings
 from gisfarm.config.values import parse_name, parse_port
+from gisfarm.directory.installation import GLUE_REMEDY
 from gisfarm.directory.instance import Instance
 from gisfarm.errors import EXIT_FAILED, EXIT_OK, UsageError
 from gisfarm.formats import duration, iso_time, shown
+from gisfarm.slapd.config import site_config_ldif, site_slapd_conf, site_upgrade_ldif
+from gisfarm.slapd.server import start, stop
 from gisfarm.slapd.status import SiteStatus, site_statuses
 from gisfarm.tables import print_table
 
@@ -80,8 +83,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _start(settings: Settings, args: argparse.Namespace) -> int:
-    from gisfarm.directory.installation import GLUE_REMEDY
-    from gisfarm.slapd.server import start
 
     sites = dict(args.replicate)
     if repeated := [site for site, url in args.replicate if sites[site] != url]:
@@ -105,7 +106,6 @@ _ACTIONS = {
 
 
 def _stop(settings: Settings, args: argparse.Namespace) -> int:
-    from gisfarm.slapd.server import stop
 
     print("The directory is stopped." if stop(settings) else "The directory is not running.")
     return EXIT_OK
@@ -148,7 +148,6 @@ def _print_sites(sites: list[SiteStatus]) -> None:
 
 
 def _config(settings: Settings, args: argparse.Namespace) -> int:
-    from gisfarm.slapd.config import site_config_ldif, site_slapd_conf, site_upgrade_ldif
 
     if args.upgrade:
         given = b"" if sys.stdin.isatty() else sys.stdin.buffer.read()

@@ -7,7 +7,6 @@ import logging
 import signal
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gisfarm.cli import warn
 from gisfarm.cli._arguments import add_list, checked
@@ -15,10 +14,8 @@ from gisfarm.config import load_settings
 from gisfarm.config.events import parse_broker, parse_topic_filter
 from gisfarm.config.values import parse_name, parse_zone
 from gisfarm.errors import EXIT_FAILED, EXIT_OK
+from gisfarm.events.manager import JobManager, Tally
 from gisfarm.formats import counted, named_clusters, shown
-
-if TYPE_CHECKING:
-    from gisfarm.events.manager import JobManager, Tally
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +66,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gisfarm.events.manager import JobManager
 
     settings = load_settings(args.config)
     events = replace(

@@ -8,7 +8,11 @@ import shlex
 import sys
 
 from gisfarm.cli._arguments import NO_DESTINATION, add_job_arguments, add_list
+from gisfarm.config.loading import load_settings
 from gisfarm.errors import EXIT_OK, GisfarmError, UsageError
+from gisfarm.monitor import channel
+from gisfarm.monitor.keys import describe, typed
+from gisfarm.monitor.reporter import JOB_VARIABLE, Reporter, checked_key
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,10 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gisfarm.config.loading import load_settings
-    from gisfarm.monitor import channel
-    from gisfarm.monitor.keys import describe, typed
-    from gisfarm.monitor.reporter import JOB_VARIABLE, Reporter
 
     texts = _texts(args)
     is_own_job = not (args.new or args.to or args.task or args.job)
@@ -56,7 +56,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _texts(args: argparse.Namespace) -> dict[str, str]:
-    from gisfarm.monitor.reporter import checked_key
 
     if args.new and args.job:
         raise UsageError("--new makes the job id, so --job cannot give one")

@@ -16,6 +16,7 @@ from gisfarm.errors import ConfigError, InputError
 from gisfarm.events import wire
 from gisfarm.events.files import Message, messages_in
 from gisfarm.events.intake import Arrival, Event, Failure, News, open_intake
+from gisfarm.events.listener import batches
 from gisfarm.events.payloads import decode_payload, parse_event
 from gisfarm.history.record import JobRecord
 from gisfarm.model.windows import time_zone
@@ -106,8 +107,6 @@ class JobManager:
 
     def listen(self) -> None:
         """Take events from the broker in the settings, until `stop` is called."""
-        from gisfarm.events.listener import batches
-
         stream = batches(self._settings, lambda: self._stopped)
         next_expiry = time.monotonic() + _EXPIRY_SECONDS
         try:

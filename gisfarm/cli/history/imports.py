@@ -79,6 +79,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
 
 def _ask_cluster_name(settings: Settings, lrms_type: str) -> str | None:
     """The name that `publish` will use, for a log that is imported before its first run."""
+    # The other actions of `history` are spared the import of the run.
     from gisfarm.cycle.batch_systems import choose_batch_systems
 
     try:
