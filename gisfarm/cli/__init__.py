@@ -90,7 +90,7 @@ def build_parser(loaded: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
 def prepare_process() -> None:
     # A run is short, and the collector would scan its 100,000 jobs again and again.
     gc.disable()
-    # The interpreter collects all the same as it ends, but not what is frozen.
+    # Python collects once more at exit, even when disabled, but skips frozen objects.
     atexit.register(gc.freeze)
     # A thread that feeds or reads a command must not wait 5 ms for each turn.
     sys.setswitchinterval(0.0005)

@@ -124,7 +124,7 @@ def _bar(queue: PublishedQueue, width: int) -> str:
     # Jobs on draining nodes hold CPUs that the total no longer counts.
     whole = max(queue.total_cpus or 0, queue.used_cpus + (queue.free_cpus or 0), 1)
     share = min(max(queue.used_cpus / whole, 0), 1)
-    # Only an idle queue looks empty, and only a full one full.
+    # Rounding must not make the bar empty or full unless the queue is.
     filled = min(max(round(share * width), int(share > 0)), width - int(share < 1))
     full, empty = "█░" if has_unicode() else "#."
     return full * filled + empty * (width - filled)

@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("no command to run", remedy="gisfarm run -- COMMAND [ARGUMENT ...]")
     try:
         plan = _plan(args)
-    except Exception as error:  # Not even a fault of ours may cost the user the job.
+    except Exception as error:  # The command must run even if the monitor has a bug.
         warn(f"running without a monitor: {error}")
         run_unmonitored(command)
     run_monitored(command, plan)

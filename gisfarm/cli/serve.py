@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     settings = load_settings(args.config)
+    # Flask is an extra, and the command's help must work without it.
     try:
         from gisfarm.web.server import Server
     except ModuleNotFoundError as error:
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     from gisfarm.web.sources import Sources
 
     sources = Sources(settings, args.ldap)
-    # Being told to stop is how a server ends well.
+    # SIGTERM stops the server as Ctrl-C does, with the exit code 0.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as running:
         if settings.monitor.receive:

@@ -75,7 +75,7 @@ class Cursor(NamedTuple):
                 f"{name}: the history is catching up, and is complete until {_utc(reached)}"
             )
         kept = farm.finished_jobs_kept_seconds
-        # A site that publishes seldom knows what it misses, and is not told so in each run.
+        # A site that publishes seldom has such a gap in every run, and is not warned of it.
         if kept is None or now - self.complete_until <= max(kept, validity, _SHORTEST_STEP_SECONDS):
             return None
         return GisfarmError(

@@ -136,7 +136,7 @@ class Delivery:
         return tree_of(snapshot, schema, self._settings, self._renderer)
 
     def _origin(self, schema: SchemaName) -> Origin:
-        # A recording is no configuration's for good: any later live run may retire it.
+        # A replayed tree belongs to no configuration file, so any later live run may delete it.
         source = None if self._request.replay else self._settings.source
         return Origin(
             self._server, schema, str(source) if source else None, self._request.schemas_by_flag

@@ -36,7 +36,8 @@ class Outcome(NamedTuple):
 def run(settings: Settings, request: Request) -> Outcome:
     """Go as far as the request's goal. A step that fails spares those that do not need it.
 
-    Nothing is written before the last step, but for the locks of a run that will reach it.
+    Nothing is written before the last step. Only `publish` prepares for it: it takes its locks, and
+    restarts a private directory that still has an earlier release's schema.
     """
     goal = request.goal
     # BDII deletes whatever is not printed, so its runs keep last good data. They must not replace
@@ -90,7 +91,7 @@ def run(settings: Settings, request: Request) -> Outcome:
         if goal == "collect":
             return outcome()
 
-        # Plan: work out what each tree lacks. One that is printed lacks everything.
+        # Plan: work out the changes to each tree. `ldif` prints whole trees instead.
         if goal in ("ldif", "bdii"):
             if any(seen.has_data for seen in observations):
                 _print_trees(settings, request, [seen.snapshot for seen in observations])
@@ -130,7 +131,7 @@ def _take_locks(
             f"another publish is still running with {state_dir}, so this one is skipped"
         ) from None
     except StateError as error:
-        # Schedulers need fresh numbers more than they need our state.
+        # The directory is still published where the state folder cannot be written.
         failures.append(error)
     with contextlib.suppress(StateError):
         return [held.enter_context(locked(state_dir / "writers.lock", _ORPHAN_SECONDS))]
@@ -179,9 +180,9 @@ def _store(settings: Settings, observations: Sequence[Observation]) -> list[Gisf
             seen.save_waits()
             seen.save()
     for seen in observations:
-        # A history that has just kept the run waiting in vain is not tried again.
+        # After a failure the history may be locked, and the run must not wait for it twice.
         if not (failures or seen.system.replay):
-            # After a failed collection nothing is at stake, and its own message matters more.
+            # A failed collection has no sample to lose, so only that failure is reported.
             with _noting([] if seen.snapshot.failure else failures):
                 record_farm(settings, seen.snapshot, is_degraded=bool(seen.collected.problems))
     return failures

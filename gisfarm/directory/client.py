@@ -76,7 +76,7 @@ def escape_filter_value(value: str) -> str:
 def client_for(target: Target, inherited: Sequence[int] = ()) -> Client:
     """`inherited` are file descriptors that a tool keeps open for as long as it writes."""
     ldapsearch = tools.find_tool("ldapsearch")
-    # They come in one package, so a command that only reads need not ask for both versions.
+    # Both tools come in one package, so the version of ldapsearch stands for both.
     ldapmodify = ldapsearch and find_program("ldapmodify")
     if ldapsearch and ldapmodify:
         return _ToolClient(target, ldapsearch, str(ldapmodify), inherited)
@@ -157,7 +157,7 @@ class Writer:
 
 
 def _batches(changes: Iterator[Change]) -> Iterator[list[Change]]:
-    # The first is small, so that the server starts early.
+    # The first batch is small, so that the server starts early.
     for size in chain([BATCH_CHANGES // 4], repeat(BATCH_CHANGES)):
         if not (batch := list(islice(changes, size))):
             return

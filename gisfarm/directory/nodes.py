@@ -48,7 +48,7 @@ class LikeNodes(NamedTuple):
     jobmanager: str
     state: str
     reason: Optional[str]
-    # Where they do not agree, as nodes that work seldom do, it is unknown.
+    # None unless all of the nodes entered the state at the same time.
     since: Optional[int]
     nodes: int
     hosts: str

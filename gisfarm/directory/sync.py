@@ -87,7 +87,7 @@ class Synchronizer:
         """Bring the subtree to `tree`, less what the server's schema cannot take."""
         stamp = self._stamp_of(tree.root.dn)
         ledger = self._trusted_ledger(tree.root.dn, jobs, origin, stamp)
-        # A tree that had to be cut has another recipe. So only an old server is asked each time.
+        # Cutting a tree changes its recipe, so only a server with an old schema is asked each run.
         is_known_to_fit = ledger and ledger.job_recipe == tree.job_recipe
         fitted = tree if is_known_to_fit else self._gaps(origin).cut_from(tree)
         is_same_site = ledger and (ledger.site_entries or {}) == _digests(tree.site_entries)

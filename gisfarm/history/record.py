@@ -8,7 +8,7 @@ from gisfarm.model.lifecycle import RunId
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
 # The most trusted first. `batch` is what the batch system told `publish` of a finished job, and
-# `vanished` what `publish` last saw of a job that went without a word.
+# `vanished` what `publish` last saw of a job whose end was never reported.
 Source = Literal["accounting", "batch", "clustercockpit", "events", "vanished", "ccjl", "swf"]
 SOURCES: tuple[Source, ...] = get_args(Source)
 

@@ -49,7 +49,7 @@ class Lifecycle(NamedTuple):
     released: Sequence[tuple[str, Job]] = ()
     # Ends that the batch system tells of. It tells of one again for some minutes.
     finished: Sequence[FinishedJob] = ()
-    # Runs that are over without a word, as last seen. Their end is a guess.
+    # Runs that are gone with no end reported, as last seen. Their end is a guess.
     vanished: Sequence[FinishedJob] = ()
 
 
@@ -108,7 +108,7 @@ def is_same_instant(one: int | None, other: int | None) -> bool:
 def _is_same_run(farm: Farm, old: Job, new: Job) -> bool:
     if old.submit_time != new.submit_time and None not in (old.submit_time, new.submit_time):
         return False
-    # Where each run has its own submit time, a start that moves is one run's, as when nodes boot.
+    # If a requeue renews the submit time, a new start alone is no requeue: nodes may have booted.
     if farm.requeue_renews_submit_time or not has_started(old) or new.start_time is None:
         return True
     return is_same_instant(old.start_time, new.start_time)
