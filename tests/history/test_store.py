@@ -86,6 +86,20 @@ def test_a_time_listed_to_the_minute_meets_the_exact_one(source):
     assert (record.submit_time, record.name) == (1001, "n")
 
 
+def test_a_requeued_job_of_release_1_never_counts_twice(history):
+    runs = [job(source="accounting", start=at, end=at + 90, cpus=1) for at in (2010, 1010)]
+    # Release 1.0 kept all statements of one submit time in a row, which showed the last run.
+    with history.connection:
+        database.insert(history.connection, [database.to_row(None, runs[0], runs)])
+    assert history.add(runs) == (0, 0)
+    assert list(queries.all_jobs(history)) == runs[:1]
+
+    for _ in range(2):
+        history.add([job(start=2011, end=2100, name="seen live")])
+        found = sorted((one.start_time, one.core_seconds) for one in queries.all_jobs(history))
+        assert found == [(1010, 90), (2010, 90)]
+
+
 def test_a_revised_job_keeps_its_place(history):
     history.add([job("2"), job("1")])
     assert history.add([job("3"), job("1", "accounting")]) == (1, 1)
