@@ -6,12 +6,11 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, Literal
 
-from gisfarm.model import Farm, Node, Queue
-from gisfarm.model.queues import either, tightest, ways_in
+from gisfarm.model import AccessList, Farm, Node, Queue
+from gisfarm.model.queues import Access, either, tightest, ways_in
 from gisfarm.model.routes import Range, Route
-from gisfarm.providers.pbs.access import pro_access, torque_access
 from gisfarm.providers.pbs.output import Attributes, Records, is_true, items_of
 from gisfarm.providers.pbs.values import (
     PRO_WORD_BYTES,
@@ -32,6 +31,8 @@ _RESERVATION_NAME = re.compile(r"[RSM]\d+")
 _ORDINARY_TYPES = ("batch", "rerunable", "fault_intolerant")
 _MAXIMA = ("max_wall_seconds", "max_cpu_seconds", "max_memory_mb", "max_job_nodes")
 _MINIMA = ("min_job_cpus", "min_job_gpus", "min_wall_seconds", "min_memory_mb")
+
+_SIGNS = ("+", "-")
 
 
 def is_routing(record: Attributes) -> bool:
@@ -260,3 +261,43 @@ def _offers(available: str | None, wanted: str) -> bool:
     if wanted in ("True", "False"):
         return is_true(available) == is_true(wanted)
     return wanted in items_of(available)
+
+
+def pro_access(queue: Attributes, server: Attributes) -> Access:
+    groups = tuple(one._replace(groups="first") for one in _lists("group", queue))
+    return (*_lists("user", server), *_lists("user", queue), *groups)
+
+
+def torque_access(queue: Attributes, server: Attributes, *, routes: bool) -> Access:
+    inherited = {**server, **queue}
+    by_user = _lists("user", queue)
+    # A job gets its group only on entering an execution queue.
+    by_group = () if routes else _lists("group", queue)
+    if not by_group:
+        return (*_lists("user", server), *by_user)
+    groups = [by_group[0]._replace(groups="primary")]
+    if is_true(inherited.get("acl_group_sloppy")):
+        # The user's other groups are compared with the entries as they are written.
+        plain = (name for name in items_of(queue.get("acl_groups")) if not name.startswith(_SIGNS))
+        groups.append(AccessList("group", tuple((True, name) for name in plain)))
+    if by_user and is_true(inherited.get("acl_logic_or")):
+        ways = [by_user, *((one,) for one in groups)]
+    else:
+        ways = [(*by_user, one) for one in groups]
+    return (*_lists("user", server), *either(ways))
+
+
+def _lists(kind: Literal["user", "group"], record: Attributes) -> Access:
+    """The record's list of this kind, if it is enabled: `alice`, `-bob@*.example.org`, `+`."""
+    if not is_true(record.get(f"acl_{kind}_enable")):
+        return ()
+    entries = items_of(record.get(f"acl_{kind}s"))
+    rules = [
+        (not entry.startswith("-"), entry.lstrip("+-").partition("@")[0] or "*")
+        for entry in entries
+        if entry not in _SIGNS
+    ]
+    # A lone sign, wherever it stands, is the answer for those whom no entry names.
+    if [entry for entry in entries if entry in _SIGNS][-1:] == ["+"]:
+        rules.append((True, "*"))
+    return (AccessList(kind, tuple(rules)),)
