@@ -10,10 +10,9 @@ from typing import Any, NamedTuple, Optional, Union
 
 from gisfarm.config.settings import Settings
 from gisfarm.database import transaction
-from gisfarm.events.payloads import Facts
+from gisfarm.events.payloads import Facts, Kind
 from gisfarm.events.pending import Pending, open_pending
 from gisfarm.events.runs import Run
-from gisfarm.events.wire import Kind
 from gisfarm.history import database
 from gisfarm.history.queries import published_clusters
 from gisfarm.history.record import JobRecord

@@ -12,7 +12,7 @@ from typing import Callable
 from gisfarm.config.settings import Settings
 from gisfarm.events.broker import BrokerError, Connection, RefusedError, connected
 from gisfarm.events.files import Message
-from gisfarm.events.wire import DEFAULT_TOPICS
+from gisfarm.events.payloads import DEFAULT_TOPICS
 from gisfarm.state import LockedError, locked
 
 _log = logging.getLogger(__name__)

@@ -13,11 +13,17 @@ from typing import Any, Callable
 
 from gisfarm.config import Settings, load_settings
 from gisfarm.errors import ConfigError, InputError
-from gisfarm.events import wire
 from gisfarm.events.files import Message, messages_in
 from gisfarm.events.intake import Arrival, Event, Failure, News, open_intake
 from gisfarm.events.listener import batches
-from gisfarm.events.payloads import decode_payload, parse_event
+from gisfarm.events.payloads import (
+    cluster_in,
+    decode_payload,
+    kind_in,
+    org_in,
+    parse_event,
+    zone_of,
+)
 from gisfarm.history.record import JobRecord
 from gisfarm.model.windows import time_zone
 
@@ -69,7 +75,7 @@ class JobManager:
         self._settings = settings or load_settings()
         self._cluster = cluster
         try:
-            self._zone = time_zone(timezone) if timezone else wire.zone_of(self._settings)
+            self._zone = time_zone(timezone) if timezone else zone_of(self._settings)
         except ValueError as error:
             raise ConfigError(str(error)) from None
         self._stopped = False
@@ -132,14 +138,14 @@ class JobManager:
                 self._announce(failures)
 
     def _parse(self, topic: str | None, payload: str | bytes | Mapping[str, Any]) -> Arrival | None:
-        kind = wire.kind_in(topic) if topic else None
+        kind = kind_in(topic) if topic else None
         if topic and not kind:
             return None
         fields = payload if isinstance(payload, Mapping) else decode_payload(payload)
         facts = parse_event(fields, kind, self._zone, self._settings.events.keep_environment)
         if self._cluster or not topic:
             return Arrival(self._cluster or "", facts, fields, "")
-        return Arrival(wire.cluster_in(topic) or "", facts, fields, wire.org_in(topic))
+        return Arrival(cluster_in(topic) or "", facts, fields, org_in(topic))
 
     def _parse_all(self, messages: list[Message], tally: Tally) -> list[Arrival]:
         arrivals = []

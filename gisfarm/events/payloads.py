@@ -1,4 +1,4 @@
-"""An event's payload, be it JSON or a dict as Python 2 or 3 prints it, and the facts in it."""
+"""An event as it is sent: its topic, its payload (JSON or a printed dict) and the facts in it."""
 
 from __future__ import annotations
 
@@ -7,10 +7,21 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, tzinfo
-from typing import Any, NamedTuple, Optional
+from typing import Any, Literal, NamedTuple, Optional, get_args
+from urllib.parse import unquote
 
-from gisfarm.events.wire import BEGIN, END, RUNJOB, Kind
+from gisfarm.config.settings import Settings
+from gisfarm.model.windows import time_zone
 from gisfarm.textfiles import decode
+
+Kind = Literal["jobs_runjob", "jobs_exc_begin", "jobs_exc_end"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+RUNJOB, BEGIN, END = KINDS
+
+DEFAULT_TOPICS = tuple(f"org/+/cluster/+/{kind}" for kind in KINDS)
+TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
+
+_CLUSTER = re.compile(r"(?:^|/)(?:org/([^/]*)/)?cluster/([^/]+)/", re.IGNORECASE)
 
 MAX_PAYLOAD_SIZE = 4_000_000
 
@@ -36,6 +47,36 @@ _TELLING_KEYS = (
     (BEGIN, {"start_time"}),
     (RUNJOB, {"backup_qtime", "ctime", "qtime", "queue"}),
 )
+
+
+def topic_of(org: str, cluster: str, kind: Kind) -> str:
+    return f"org/{_level(org)}/cluster/{_level(cluster)}/{kind}"
+
+
+def kind_in(topic: str) -> Kind | None:
+    last = topic.strip().rstrip("/").rpartition("/")[2].lower()
+    return next((kind for kind in KINDS if kind == last), None)
+
+
+def cluster_in(topic: str) -> str | None:
+    named = _CLUSTER.search(topic)
+    return unquote(named[2]) if named else None
+
+
+def org_in(topic: str) -> str:
+    named = _CLUSTER.search(topic)
+    return unquote(named[1] or "") if named else ""
+
+
+def zone_of(settings: Settings) -> tzinfo | None:
+    """None is this machine's zone."""
+    zones = {one.timezone for one in settings.jobmanagers}
+    name = settings.events.timezone or (zones.pop() if len(zones) == 1 else None)
+    return time_zone(name) if name else None
+
+
+def _level(name: str) -> str:
+    return re.sub(r"[/+#%\x00-\x20]", lambda found: f"%{ord(found[0]):02X}", name)
 
 
 def decode_payload(payload: str | bytes | bytearray) -> dict[str, Any]:

@@ -13,9 +13,8 @@ from typing import NamedTuple, Optional
 
 from gisfarm.config.settings import Settings
 from gisfarm.database import Format
-from gisfarm.events.payloads import Facts
+from gisfarm.events.payloads import BEGIN, END, RUNJOB, Facts
 from gisfarm.events.runs import Run, split_into_runs
-from gisfarm.events.wire import BEGIN, END, RUNJOB
 from gisfarm.history.database import load_json
 
 # How long a job may overrun its limit: prologues and epilogues take time.

@@ -9,8 +9,7 @@ from itertools import product
 from operator import attrgetter
 from typing import TypeVar
 
-from gisfarm.events.payloads import Facts
-from gisfarm.events.wire import BEGIN, END, RUNJOB
+from gisfarm.events.payloads import BEGIN, END, RUNJOB, Facts
 from gisfarm.history.record import JobRecord
 
 _Value = TypeVar("_Value")

@@ -14,7 +14,7 @@ from gisfarm.config.settings import Settings
 from gisfarm.database import transaction
 from gisfarm.errors import GisfarmError
 from gisfarm.events.outbox import MAX_ENTRIES, Entry, Outbox, open_outbox
-from gisfarm.events.wire import BEGIN, END, RUNJOB, TIME_FORMAT, Kind, topic_of, zone_of
+from gisfarm.events.payloads import BEGIN, END, RUNJOB, TIME_FORMAT, Kind, topic_of, zone_of
 from gisfarm.history.record import JobRecord
 from gisfarm.history.recorder import record_of
 from gisfarm.model import FinishedJob, Job, Snapshot

@@ -12,8 +12,7 @@ from gisfarm import JobManager
 from gisfarm.config import load_settings
 from gisfarm.config.events import parse_broker, parse_topic_filter
 from gisfarm.errors import InputError
-from gisfarm.events.payloads import decode_payload
-from gisfarm.events.wire import cluster_in, topic_of
+from gisfarm.events.payloads import cluster_in, decode_payload, topic_of
 from gisfarm.history.record import JobRecord
 from gisfarm.history.store import open_history
 from tests.events.helpers import END, START, Watched, as_lines, lifecycle, topic
