@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, Optional
 
 from gisfarm.model.jobs import JOB_STATES, FinishedJob, Job, JobState
 from gisfarm.model.nodes import Node, sum_by_model
-from gisfarm.model.queues import Queue, QueueStatus, tightest
+from gisfarm.model.queues import NodeShare, Queue, QueueStatus, tightest
 from gisfarm.model.reservations import Reservation
 from gisfarm.model.servers import SILENCE_SECONDS, Server
 from gisfarm.model.usage import Capacity, JobCounts
@@ -133,17 +133,22 @@ class Farm:
         """The nodes that a queue may use, usable or not."""
         return list(filter(None, map(self._nodes_by_name.get, dict.fromkeys(queue.node_names))))
 
+    def _shares_of(self, queue: Queue) -> list[Node]:
+        """Its nodes, cut down to what the queue has of each."""
+        nodes, shares = self.nodes_of(queue), {share.name: share for share in queue.node_shares}
+        return [_cut(node, shares.get(node.name)) for node in nodes] if shares else nodes
+
     def nodes_for_a_job(self, queue: Queue) -> list[Node]:
         """The usable machines of a queue, without what is reserved on them."""
-        return _unreserved([node for node in _machines(self.nodes_of(queue)) if node.usable])
+        return _unreserved([node for node in _machines(self._shares_of(queue)) if node.usable])
 
     def capacity(self, queue: Queue | None = None) -> Capacity:
         """What a queue's nodes offer or, with no queue, all nodes, each counted once."""
         if queue is None:
             return _capacity(self.nodes)
-        key = (queue.node_names, queue.max_job_nodes, queue.max_cpus_per_node)
+        key = (queue.node_names, queue.node_shares, queue.max_job_nodes, queue.max_cpus_per_node)
         if key not in self._capacities:
-            self._capacities[key] = _capacity(self.nodes_of(queue), *key[1:])
+            self._capacities[key] = _capacity(self._shares_of(queue), *key[2:])
         of_nodes = self._capacities[key]
         return of_nodes._replace(
             max_job_cpus=tightest(of_nodes.max_job_cpus, queue.max_job_cpus),
@@ -215,6 +220,17 @@ def _capacity(
             model for node in with_gpus if node.usable for model in node.gpu_models
         ),
     )
+
+
+def _cut(node: Node, share: NodeShare | None) -> Node:
+    if share is None:
+        return node
+    node = node._replace(**share._asdict(), reserved_cpus=min(node.reserved_cpus, share.cpus))
+    if share.free_cpus or not node.free_gpus:
+        return node
+    # No job gets a GPU without a CPU beside it.
+    models = tuple(model._replace(free=0) for model in node.gpu_models)
+    return node._replace(free_gpus=0, gpu_models=models)
 
 
 def _column(nodes: Sequence[Node], field: str) -> list[Any]:

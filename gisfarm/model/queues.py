@@ -56,6 +56,16 @@ def either(accesses: Iterable[Access]) -> Access:
     return tuple(one._replace(way=number) for number, way in enumerate(ways, 1) for one in way)
 
 
+class NodeShare(NamedTuple):
+    """What one queue has of a node, where the batch system gives each queue slots of its own."""
+
+    name: str
+    usable: bool
+    cpus: int
+    free_cpus: int
+    used_cpus: int
+
+
 @dataclass(frozen=True)
 class Queue:
     """A queue or partition. Its CPU and job counts are derived: see `Farm`."""
@@ -125,6 +135,8 @@ class Queue:
     resumes_after_downtime: bool = False
     # For a routing queue whose destinations differ, what each of them takes.
     routes: tuple[Route, ...] = ()
+    # For those of `node_names` that it does not have as a whole.
+    node_shares: tuple[NodeShare, ...] = ()
 
     def refusing(self, reason: str) -> Queue:
         """This queue, accepting no ordinary job."""

@@ -29,14 +29,14 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
         node_states=state_counts(farm.nodes),
     )
 
-    groups: dict[tuple[str, ...], list[NodeGroup]] = {}
+    groups: dict[object, list[NodeGroup]] = {}
 
     has_ce_ids = snapshot.endpoint_type != "gram" or settings.glue.ce_id
     ce_ids = Names(snapshot, settings).ces() if has_ce_ids else {}
 
     def queue_entry(queue: Queue) -> Entry:
-        if queue.node_names not in groups:
-            groups[queue.node_names] = _groups_of(farm.nodes_for_a_job(queue))
+        if (nodes := (queue.node_names, queue.node_shares)) not in groups:
+            groups[nodes] = _groups_of(farm.nodes_for_a_job(queue))
         return renderer.entry(
             "farm/queue.ldif.j2",
             parent=root.dn,
@@ -45,7 +45,7 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
             ce_id=ce_ids.get(queue.name),
             capacity=farm.capacity(queue),
             jobs=farm.job_counts(queue),
-            node_groups=groups[queue.node_names],
+            node_groups=groups[nodes],
             bookings=_bookings(snapshot, queue),
         )
 
