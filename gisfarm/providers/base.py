@@ -79,6 +79,10 @@ class Aliases:
         return known.setdefault(name, f"{kind}{len(known) + 1}")
 
     def with_real_hosts(self, word: str) -> str:
-        """A word of a command line that was made from an anonymous answer, as it really ran."""
-        real = {alias: name for name, alias in self._by_kind.get("host", {}).items()}
+        """A word of a command line that was made from an anonymous answer, as it really ran.
+
+        It may name hosts, and a `list` of hosts or users or an `account` that is asked about.
+        """
+        kinds = (self._by_kind.get(kind, {}) for kind in ("host", "list", "account"))
+        real = {alias: name for known in kinds for name, alias in known.items()}
         return "@".join(real.get(part, part) for part in word.split("@"))

@@ -67,8 +67,11 @@ class PbsClient:
             return False
         if re.search(r"^version: ", f"{stdout}\n{stderr}", re.I | re.M):
             return True
-        command.check()
-        raise command.failure("is not the qstat of OpenPBS, PBS Professional or Torque", stdout)
+        # Another batch system's qstat does not know the option.
+        if "usage:" not in stderr:
+            command.check()
+        what = "is not the qstat of OpenPBS, PBS Professional or Torque"
+        raise command.failure(what, stdout or stderr.partition("usage:")[0])
 
     def status(self) -> ServerStatus:
         server, queues = self._runner.start(SERVER), self._runner.start(QUEUES)
