@@ -14,6 +14,7 @@ from gisfarm.errors import InputError
 from gisfarm.gateway_helper.folder import cause_of
 from gisfarm.gateway_helper.record import Record, job_number
 from gisfarm.grid.cache import Cache
+from gisfarm.grid.descriptions import publishable
 from gisfarm.grid.gateways.source import Source, policy_of
 from gisfarm.grid.requeues import Requeues
 from gisfarm.grid.vos import Vos
@@ -124,7 +125,7 @@ def _covers(recorded: str, local_id: str) -> bool:
 
 def _completer(settings: Settings, vos: Vos) -> Callable[[Job, Sequence[Record]], Job]:
     # Many jobs share each answer.
-    publishable = functools.cache(policy_of(settings.grid).apply)
+    shown = functools.cache(functools.partial(publishable, policy_of(settings.grid)))
     of_credential = functools.cache(vos.of_credential)
 
     @functools.cache
@@ -139,7 +140,7 @@ def _completer(settings: Settings, vos: Vos) -> Callable[[Job, Sequence[Record]]
             return job._replace(vo=vo) if vo else job
         told: list[Sequence[str | None]] = [record[_IDENTITY] for record in records]  # type: ignore[misc]
         if job.grid:
-            told.append(job.grid._replace(description=publishable(job.grid.description)))
+            told.append(job.grid._replace(description=shown(job.grid.description)))
         job_id, subject, vo, description, fqan, issuer, groups = _merged(told)
         subject, its_issuer = holder(subject)
         issuer = issuer or its_issuer

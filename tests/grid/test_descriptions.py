@@ -5,12 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gisfarm.gateway_helper.descriptions import CUT, WITHHELD, Policy, without_secrets
+from gisfarm.gateway_helper.descriptions import CUT, WITHHELD, Policy
+from gisfarm.grid.descriptions import publishable
 
 AWKWARD = [*"\"'()[]{};,=\\^#<>&$ \n/é", "(*", "*)", "/*", "]]>", "</Environment>", "Env="]
 AWKWARD += ["(environment=", "\nA = "]
 pieces = st.lists(st.sampled_from(AWKWARD), max_size=5).map("".join)
 secrets = st.tuples(pieces, pieces, pieces).map(lambda around: "s3cret".join(around))
+
+
+def without_secrets(text):
+    return publishable(Policy(), text) or ""
 
 
 def rsl(text, quote='"'):
@@ -46,8 +51,9 @@ every_language = pytest.mark.parametrize("language", LANGUAGES)
 @given(name=pieces, secret=secrets, size=st.integers(1, 300))
 def test_no_value_is_published_wherever_the_text_is_cut(language, name, secret, size):
     text = LANGUAGES[language](name, secret)
-    for published in (Policy().apply(text), Policy(size).apply(text), without_secrets(text[:size])):
+    for published in (Policy().apply(text), without_secrets(text), without_secrets(text[:size])):
         assert "s3c" not in published
+    assert "s3c" not in Policy(size).apply(text) + publishable(Policy(size), text)
 
 
 @every_language
@@ -77,12 +83,50 @@ def test_description_within_a_description(secret):
         ("environment = A=b;C=d\nqueue", "environment = [withheld]\nqueue"),
         ("export A=b\nrun", "export A=[withheld]\nrun"),
         ("--bearer eyJhbGciOiJSUzI1.eyJzdWI.c2ln x", "--bearer [withheld] x"),
+        ('(arguments="--token" "x" "in")', '(arguments="--token" "[withheld]" "in")'),
+        (
+            '(arguments="--use-token")(environment=(TOKEN x))',
+            '(arguments="--use-token")(environment=(TOKEN [withheld]))',
+        ),
+        ("<A>https://se/a b</A><RuntimeEnvironment><Name>X</Name></RuntimeEnvironment>", None),
         ('(runtimeenvironment="APPS/X")(f="gsiftp://se:2811/a@b")', None),
         ('Requirements = Member("X", other.SoftwareRunTimeEnvironment) && Env == 1;', None),
     ],
 )
 def test_credentials(text, published):
     assert without_secrets(text) == (published or text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '&(environment (* a * b *) = ("A" "s3cret"))',
+        '[ Environment // mine\n = {"A=s3cret"}; ]',
+        '[ Environment # mine\n = {"A=s3cret"}; ]',
+        '[ ExecutionEnvironment = {"A=s3cret"}; ]',
+        '[ MyProxyPassword = "s3cret"; ]',
+        "environment = A=x \\\r\n B=s3cret\r\nqueue",
+        "environment @=end\n A=s3cret\n@end\nqueue",
+        "environment:\n  - A=x\n  B=s3cret\n",
+        "&lt;Environment&gt;&lt;Value&gt;s3cret&lt;/Value&gt;",
+        "#SBATCH --export=PATH,A=s3cret",
+        '#SBATCH --export="A=s3cret"',
+        "#PBS -v A=s3cret",
+        'export A="x\ns3cret"',
+        '&(executable="/usr/bin/env")(arguments="API_KEY=s3cret" "run")',
+        '&(arguments="--password=a s3cret")',
+        "<a:Argument>--token</a:Argument>\n  <a:Argument>s3cret</a:Argument>",
+        "<UsernameToken><Password>s3cret</Password></UsernameToken>",
+        '&(inputfiles=(a "https://ann:a s3cret@se/f"))',
+        '&(inputfiles=(a "https://ann:""s3cret@se/f"))',
+        '&(inputfiles=(a "https://se/my file?x=s3cret"))',
+        "<URI>root://se//f?authz=Bearer s3cret</URI>",
+        '"https://se/f;jsessionid=s3cret"',
+        '&(arguments="https%3A%2F%2Fann%3As3cret%40se")',
+    ],
+)
+def test_secrets_as_people_write_them(text):
+    assert "s3c" not in Policy().apply(text) + without_secrets(text)
 
 
 @given(text=st.text(min_size=1).filter(str.strip), size=st.integers(len(CUT), 40))
@@ -99,7 +143,20 @@ def test_half_a_url_shows_no_password():
 
 
 @pytest.mark.parametrize(
-    "piece", ["(env=", "env=", "<env>", "://", "<env <", "(*env", "env={'", "a"]
+    "piece",
+    [
+        "(env=",
+        "env=",
+        "<env>",
+        "://",
+        "<env <",
+        "(*env",
+        "env={'",
+        "a",
+        "env(*",
+        "--token ",
+        '"a://',
+    ],
 )
 def test_a_flood_is_cut(piece):
     assert Policy().apply(piece * 200_000).endswith(CUT)

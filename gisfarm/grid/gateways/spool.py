@@ -10,6 +10,7 @@ from typing import Any
 
 from gisfarm.errors import InputError
 from gisfarm.gateway_helper.record import Record, field
+from gisfarm.grid.descriptions import publishable
 from gisfarm.grid.gateways.source import Source
 
 VERSION = 1
@@ -24,7 +25,7 @@ def read_records(source: Source) -> Iterator[Record]:
             raise InputError("has no 'local_id'")
         return Record(
             submitted_by=_instant(_text(values, "submitted")) or modified_at,
-            description=source.policy.apply(_text(values, "description")),
+            description=publishable(source.policy, _text(values, "description")),
             **fields,
         )
 
