@@ -9,7 +9,6 @@ pytest_plugins = [
     f"tests.support.{file.stem}" for file in sorted(Path(__file__).parent.glob("support/[a-z]*.py"))
 ]
 pytest.register_assert_rewrite("tests.support")
-pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile(
     "seeded",
@@ -20,6 +19,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    if os.environ.get("CI") and os.geteuid():
+        raise pytest.UsageError("CI must run as root, or the tests of live gateways are skipped")
 
 
 @pytest.fixture(autouse=True)

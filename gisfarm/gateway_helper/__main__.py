@@ -7,6 +7,7 @@ import contextlib
 import grp
 import os
 import sqlite3
+import stat
 import sys
 import time
 from collections.abc import Sequence
@@ -42,14 +43,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _open(file: Path, group: int) -> sqlite3.Connection:
-    """The group may read the file, and nobody else may write it or its folder."""
-    with contextlib.suppress(FileExistsError):
-        file.parent.mkdir()
-        file.parent.chmod(0o755)
-    for path in (file.parent, file):
+    """The group may read the file. Nobody else may write it, or swap a folder on the way to it."""
+    folder = file.absolute().parent
+    for path in (*reversed(folder.parents), folder, file):
+        if path == folder:
+            with contextlib.suppress(FileExistsError):
+                folder.mkdir(0o700)
+                folder.chmod(0o755)
         with contextlib.suppress(FileNotFoundError):
             status = path.lstat()
-            if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+            is_sticky_parent = status.st_mode & stat.S_ISVTX and path in folder.parents
+            is_open = status.st_mode & 0o022 and not is_sticky_parent
+            if is_open or status.st_uid not in (0, os.geteuid()):
                 raise InputError(f"{path} is a link, or another user may write it")
     os.close(os.open(file, os.O_CREAT | os.O_NOFOLLOW, 0o600))
     os.chown(file, -1, group)

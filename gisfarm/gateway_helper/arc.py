@@ -63,6 +63,9 @@ def read_job(
     local_id = first("localid")
     if not local_id or local_id in known:
         return []
+    # ARC does not escape line ends in a job's name or arguments.
+    if len(values["subject"]) > 1:
+        raise InputError("names two subjects")
     stem = path.removesuffix("local")
     job_id = first("globalid") or stem.removeprefix("job.").removeprefix("jobs/").replace("/", "")
     if "://" not in job_id and first("interface") == "org.nordugrid.arcrest" and first("headnode"):

@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import os
 import stat
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -78,10 +79,14 @@ class Folder:
         finally:
             os.close(descriptor)
         safe = (0, self.owner, status.st_uid)
-        is_exposed = any(one.st_mode & 0o022 or one.st_uid not in safe for one in folders)
+        if status.st_mode & 0o022 or any(one.st_uid not in safe for one in folders):
+            raise InputError("another user may write it, or owns its folder")
+        is_exposed = any(one.st_mode & 0o022 for one in folders)
         text = data.decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n")
         is_whole = status.st_size <= MAX_FILE_BYTES
-        return File(text, status.st_uid, int(status.st_mtime), is_exposed, is_whole)
+        # Its owner may set any time, even one too large to store.
+        modified_at = int(max(0, min(status.st_mtime, time.time())))
+        return File(text, status.st_uid, modified_at, is_exposed, is_whole)
 
     @contextlib.contextmanager
     def _opened(self, parts: list[str]) -> Iterator[list[int]]:

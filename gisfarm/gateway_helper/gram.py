@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections import Counter
 from collections.abc import Collection
+from typing import Optional
 
 from gisfarm.errors import InputError
 from gisfarm.gateway_helper.certificates import holder_of
@@ -16,6 +18,8 @@ from gisfarm.gateway_helper.descriptions import Policy
 from gisfarm.gateway_helper.folder import Folder, cause_of
 from gisfarm.gateway_helper.record import HALF_WRITTEN, Record, field
 
+MAX_NAMES_PER_USER = 200_000
+TOO_MANY = "too many"
 # Positions of lines, with the RSL as one. Those after it are missing or different in old versions.
 _CONTACT, _STATUS, _LOCAL_IDS, _RSL, _LRMS, _CREATED_AT, _QUEUED_AT = 0, 2, 4, 5, 7, 11, 12
 _FAILED_OR_DONE = ("4", "8")
@@ -24,14 +28,22 @@ _TAIL = re.compile(r"^(?:\d+\.\d{9} ){7}[-\d ]+\n.*\n(.*)\n(?:.*\n(.*)\n(?:(.*)\
 
 
 def list_jobs(folder: Folder) -> dict[str, str]:
-    stamps, level = {}, [""]
-    for _ in range(4):
-        entries, level = [(path, name) for path in level for name in _names(folder, path)], []
-        for path, name in entries:
-            if not name.startswith("job."):
-                level.append(f"{path}/{name}".lstrip("/"))
-            elif not name.endswith((".lock", ".tmp")):
-                stamps[f"{path}/{name}".lstrip("/")] = "listed"
+    """Anyone may write in the top folder, so each user's share of the walk is limited."""
+    stamps, names_of = {}, Counter[Optional[int]]()
+    for top in folder.entries():
+        owner, paths = folder.owner_of(top), [top]
+        while paths:
+            path = paths.pop()
+            names_of[owner] += 1
+            if names_of[owner] > MAX_NAMES_PER_USER:
+                if names_of[owner] == MAX_NAMES_PER_USER + 1:
+                    stamps[top] = TOO_MANY
+                break
+            if not path.rpartition("/")[2].startswith("job."):
+                if path.count("/") < 3:
+                    paths += (f"{path}/{name}" for name in _names(folder, path))
+            elif not path.endswith((".lock", ".tmp")):
+                stamps[path] = "listed"
     return stamps
 
 
@@ -47,6 +59,8 @@ def read_job(
     folder: Folder, path: str, stamp: str, known: Collection[str], policy: Policy
 ) -> list[Record]:
     """A record for each local id of the job that is not `known`."""
+    if stamp == TOO_MANY:
+        raise InputError(f"its owner has more than {MAX_NAMES_PER_USER:,} files here")
     file = folder.read(path)
     *lines, unfinished = file.text.split("\n")
     # The RSL's strings may hold line ends. A quote within one is doubled.
@@ -60,10 +74,10 @@ def read_job(
     start, tag, first_ids = map(field, tail.groups() if tail else ("", "", ""))
     local_ids = (field(lines[_LOCAL_IDS]) or first_ids or "").replace(",", " ").split()
     subject = gap = None
-    if start and local_ids:
+    if local_ids:
         try:
             name = f"{''.join(lines[_LRMS : _LRMS + 1])}.{tag}.cred"
-            subject = _whole_subject(folder, path.partition("/")[0], name, file.owner, start)
+            subject = _whole_subject(folder, path.partition("/")[0], name, file.owner, start or "")
         except (OSError, InputError) as error:
             gap = f"its subject, which GRAM cuts short: the credential: {cause_of(error)}"
 

@@ -6,6 +6,7 @@ import contextlib
 import os
 import sqlite3
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -21,6 +22,8 @@ GATEWAYS = {"arc": arc, "gram": gram}
 VERSION = 1
 # How long a record outlives its file: as far back as a run asks for finished jobs.
 _KEPT_SECONDS = 7 * 86400
+# The CPU time that one user's files get in a pass. The next pass goes on with them.
+SECONDS_PER_USER = {"arc": 30, "gram": 3}
 _TABLES = (
     # A file with no stamp is read again. `owner` is given with a `fault`.
     "CREATE TABLE files (path TEXT PRIMARY KEY, stamp, gone_at, owner, fault) WITHOUT ROWID",
@@ -61,8 +64,13 @@ def update(connection: sqlite3.Connection, kind: str, path: str, policy: Policy)
         stamps = GATEWAYS[kind].list_jobs(folder)
         # No gateway makes a name with control characters or with bytes that are not UTF-8.
         new = [one for one in stamps if before.get(one) != stamps[one] and one.isprintable()]
-        for one in new:
-            _read(connection, GATEWAYS[kind], folder, one, stamps[one], policy)
+        spent: dict[int | None, float] = defaultdict(float)
+        # A file that has failed before waits for those that have not.
+        for one in sorted(new, key=before.__contains__):
+            owner, started = folder.owner_of(one), time.process_time()
+            if spent[owner] <= SECONDS_PER_USER[kind]:
+                _read(connection, GATEWAYS[kind], folder, one, stamps[one], policy)
+                spent[owner] += time.process_time() - started
         gone = before.keys() - stamps.keys()
         for one in gone:
             run("REPLACE INTO files (path, gone_at) VALUES (?, ?)", (one, now))

@@ -6,8 +6,10 @@ import sys
 
 import pytest
 
+from gisfarm.gateway_helper import handover
 from gisfarm.gateway_helper.__main__ import main
 from gisfarm.gateway_helper.folder import Folder
+from tests.conftest import pytest_configure
 from tests.grid.test_identity import GATEWAYS, ME, arc, gram, job, put
 from tests.support.arc import require_root
 from tests.support.command import CHECKOUT
@@ -158,6 +160,86 @@ def test_it_writes_in_no_folder_that_others_may_write(helper, folder, capsys):
     assert "another user may write it" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "expose",
+    [
+        lambda above: above.chmod(0o777),
+        lambda above: require_root() or os.chown(above, NOBODY, -1),
+        lambda above: above.symlink_to(above.rename(above.with_name("real"))),
+    ],
+)
+def test_it_writes_below_no_folder_that_others_could_swap(folder, expose, capsys):
+    (above := folder.with_name("home")).mkdir()
+    expose(above)
+    assert main(["--for", GROUP, "--into", str(above / "handover"), f"arc:{folder}"]) == 1
+    assert (list(above.iterdir()), f"{above} is a link" in capsys.readouterr().err) == ([], True)
+
+
+@pytest.mark.parametrize(
+    "expose", [lambda path: path.chmod(0o666), lambda path: os.chown(path.parent, 1, -1)]
+)
+def test_users_file_that_another_could_have_made_names_no_job(helper, farm_of, folder, expose):
+    require_root()
+    os.chown(path := gram(folder, "12"), NOBODY, -1)
+    expose(path)
+    helper("gram")
+    farm = farm_of("gram", job(user="nobody"))
+    assert (farm.jobs[0].grid, "another user may" in farm.problems[0].detail) == (None, True)
+
+
+def test_time_too_large_to_store_costs_nothing(helper, farm_of, folder, monkeypatch):
+    arc(folder, "12")
+    fstat = os.fstat
+    with monkeypatch.context() as patch:
+        # As tmpfs allows.
+        patch.setattr(os, "fstat", lambda one: os.stat_result((*fstat(one)[:8], 2.0**63, 0)))
+        assert helper("arc") == 0
+    assert farm_of("arc", job()).jobs[0].grid == GATEWAYS[arc][1]
+
+
+def flood(folder, count):
+    """Another user's state files, in folders of their own."""
+    require_root()
+    for number in range(count):
+        path = put(folder / f"flood{number % 2}/job.{number}", "x")
+        os.chown(path, NOBODY, -1), os.chown(path.parent, NOBODY, -1)
+
+
+def test_very_many_files_cost_only_their_owner(helper, farm_of, folder, monkeypatch):
+    gram(folder, "12"), flood(folder, 40)
+    monkeypatch.setattr("gisfarm.gateway_helper.gram.MAX_NAMES_PER_USER", 10)
+    helper("gram")
+    farm = farm_of("gram", job())
+    assert (farm.jobs[0].grid, farm.problems) == (GATEWAYS[gram][1], ())
+    assert farm_of("gram", job(user="nobody")).problems[0].public.endswith("skipped: 10")
+
+
+def test_slow_files_delay_only_their_owner_and_not_for_ever(helper, farm_of, folder, monkeypatch):
+    gram(folder, "12"), gram(folder, "13"), put(folder / "job.bad", "x"), flood(folder, 9)
+    # One file of each user in a pass.
+    monkeypatch.setitem(handover.SECONDS_PER_USER, "gram", 0)
+    for _ in range(3):
+        helper("gram")
+    farm = farm_of("gram", job("12"), job("13"), job("14", user="nobody"))
+    assert [one.grid for one in farm.jobs[:2]] == [GATEWAYS[gram][1]] * 2
+    assert farm.problems[0].public.endswith("skipped: 4")
+
+
+def test_subject_in_a_jobs_arguments_is_not_taken(helper, farm_of, folder):
+    path = arc(folder, "12")
+    put(path, "args=/bin/echo a\nsubject=/CN=Bob\n" + path.read_text("utf-8"))
+    helper("arc")
+    farm = farm_of("arc", job())
+    assert (farm.jobs[0].grid, "two subjects" in farm.problems[0].detail) == (None, True)
+
+
+def test_subject_that_gram_cuts_to_nothing_is_still_found(helper, farm_of, folder):
+    path = gram(folder, "12")
+    put(path, path.read_text("utf-8").replace("/O=Grid\n", "\n"))
+    helper("gram")
+    assert farm_of("gram", job()).jobs[0].grid == GATEWAYS[gram][1]
+
+
 def test_helper_that_has_stopped_is_noticed(helper, farm_of, folder, monkeypatch):
     arc(folder, "12")
     helper("arc")
@@ -168,3 +250,10 @@ def test_helper_that_has_stopped_is_noticed(helper, farm_of, folder, monkeypatch
     farm = farm_of("arc", job())
     assert farm.jobs[0].grid == GATEWAYS[arc][1]
     assert "gisfarm-gateways last wrote" in farm.problems[0].detail
+
+
+def test_ci_does_not_pass_without_the_live_gateways(monkeypatch):
+    monkeypatch.setenv("CI", "true")
+    monkeypatch.setattr(os, "geteuid", lambda: NOBODY)
+    with pytest.raises(pytest.UsageError, match="must run as root"):
+        pytest_configure()

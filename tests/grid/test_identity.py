@@ -30,6 +30,7 @@ GRID_ID = "https://ce.example.org/jobs/abc"
 def put(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")
+    path.chmod(0o644)
     os.utime(path, (SUBMITTED + 2, SUBMITTED + 2))
     return path
 
