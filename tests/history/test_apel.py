@@ -210,3 +210,11 @@ def test_no_text_adds_a_field_or_a_record(texts, local_id):
     )
     assert first["CpuDuration"] == "350"
     assert ("VO" in first) == bool(texts["vo"].strip(" "))
+
+
+def test_an_imported_cpu_time_of_under_a_second_was_measured(folder, tmp_path):
+    times = "c|COMPLETED|2026-03-01T08:00:00|2026-03-01T08:00:01"
+    rows = f"JobID|Cluster|State|Start|End|TotalCPU\n1|{times}|00:00.035\n2|{times}|00:00:00\n"
+    (tmp_path / "sacct.txt").write_text(rows)
+    assert main(["history", "import", str(tmp_path / "sacct.txt")]) == 0
+    assert sent(folder, "--local-jobs") == ["1"]

@@ -317,7 +317,9 @@ def _time_limit(row: Row) -> int | None:
 def _cpu_seconds(row: Row) -> int | None:
     """sacct prints 0 where nothing was measured, as with -X."""
     names = ("TotalCPU",) if "totalcpu" in row else ("UserCPU", "SystemCPU")
-    return sum(_seconds(name, row) or 0 for name in names) or None
+    seconds = sum(_seconds(name, row) or 0 for name in names)
+    is_measured = seconds or any(values.is_measured(row.get(one.lower(), "")) for one in names)
+    return seconds if is_measured else None
 
 
 def _exit_code(text: str | None) -> int | None:
