@@ -41,7 +41,7 @@ def paths(jobs):
         *("jobs?q=7_[1-9]", "history?id=1", "reports?q=7_[1-9]"),
         *("history?since=7d&outcome=unsuccessful", "explorer?key=Memory&by=WorkerNode"),
         *("reports", "reports?q=n49", "explorer", "explorer?key=Memory&by=SiteName"),
-        *("usage", "usage?span=month&by=queue", "changes"),
+        *("usage", "usage?span=year", "usage?span=month&by=queue", "changes"),
         *("api/jobs?limit=1000", "metrics"),
     ]
 

@@ -85,7 +85,7 @@ def book(history: History, selection: Selection, steps: Steps, by: str | None = 
 def _finished(
     history: History, selection: Selection, steps: Steps, by: str | None
 ) -> Iterator[_Span]:
-    """SQLite adds up the runs that lie within one step, which are most. The rest come singly."""
+    """SQLite adds up the runs that lie within one step or two. The few others come singly."""
     execute = history.connection.execute
     since, until, name = selection.since or 0, selection.until or 0, by or "NULL"
     where, values = selection._replace(since=None, until=None).where()
@@ -100,23 +100,40 @@ def _finished(
             FROM {rows} AND {end} > ? AND began < ?"""
         return execute(query, [*values, since, until])
 
+    # The sums set the others aside as they pass, which spares a second reading of the index.
+    others: list[int] = []
+    history.connection.create_function("set_aside", 1, others.append)
     # Grouping sorts, which takes longer than all the rest.
     groups = "" if selection.cluster and not by else "GROUP BY 1, 2"
     edge, following = max(since, 0), "SELECT min(latest_time) FROM jobs WHERE latest_time > ?"
     while (end := execute(following, (edge,)).fetchone()[0]) is not None and end <= until:
         low, high = steps(end - 1)
         low, edge = max(low, since, 1), min(high, until, end + _SECONDS_PER_QUERY)
-        rows = f"{chosen} AND latest_time >= {end} AND latest_time <= {edge}"
-        within = (
-            f"start_time >= {low} AND start_time < end_time"
-            f" AND (wall_seconds IS NULL OR wall_seconds BETWEEN 1 AND end_time - {low})"
+        earliest = max(steps(low - 1)[0], since, 1)
+        is_summed = f"""CASE WHEN start_time >= {low}
+            THEN start_time < end_time AND coalesce(wall_seconds, 1) BETWEEN 1 AND end_time - {low}
+            ELSE start_time >= {earliest} AND end_time > {low}
+                AND {_SECONDS} = end_time - start_time END"""
+        gpu_seconds = f"CASE WHEN gpus THEN gpus * {_SECONDS} END"
+        early = (
+            f"total(CASE WHEN start_time < {low} THEN"
+            f" {{}} * 1.0 * ({low} - start_time) / (end_time - start_time) END)"
         )
+        parts = map(early.format, ("core_seconds", gpu_seconds)) if earliest < low else ("0", "0")
         sums = f"""
-            SELECT {name}, cluster, min(start_time), max(end_time), total(core_seconds),
-                total(CASE WHEN gpus THEN gpus * {_SECONDS} END)
-            FROM {rows} AND {within} {groups}"""
-        yield from (span for span in execute(sums, values).fetchall() if span[3])
-        yield from singly(f"{rows} AND CASE WHEN {within} THEN 0 ELSE {ran} END")
+            SELECT {name}, cluster, min(start_time), max(end_time),
+                total(core_seconds), total({gpu_seconds}), {", ".join(parts)}
+            FROM {chosen} AND latest_time >= {end} AND latest_time <= {edge}
+                AND CASE WHEN {is_summed} THEN 1 WHEN {ran} THEN set_aside(id) END {groups}"""
+        for group, cluster, first, last, cpus, gpus, *before in execute(sums, values).fetchall():
+            if last and first < low:
+                yield group, cluster, first, low, before[0], before[1]
+            if last:
+                yield group, cluster, max(first, low), last, cpus - before[0], gpus - before[1]
+        if others:
+            ids = f"id IN (SELECT value FROM json_each('{others}'))"
+            others.clear()
+            yield from singly(f"jobs NOT INDEXED WHERE {where} AND {ids}")
     later = f"start_time >= {until} AND end_time - {_SECONDS} >= {until}"
     yield from singly(f"{chosen} AND latest_time > {until} AND ({later}) IS NOT 1 AND {ran}")
     yield from singly(
