@@ -14,6 +14,7 @@ from gisfarm.directory.reader import PublishedJobManager, PublishedQueue, Reader
 from gisfarm.errors import EXIT_OK
 from gisfarm.formats import UNKNOWN, duration, has_unicode, number, shown
 from gisfarm.model import QueueStatus
+from gisfarm.model.usage import in_service
 from gisfarm.tables import painted, table_lines, terminal_width
 
 _STYLES = {"production": "green", "ok": "green", "closed": "red", "unknown": "red", "stale": "red"}
@@ -121,8 +122,7 @@ def _bar_width(queues: Sequence[PublishedQueue]) -> int:
 def _bar(queue: PublishedQueue, width: int) -> str:
     if queue.used_cpus is None or not (width and (queue.total_cpus or queue.used_cpus)):
         return ""
-    # Jobs on draining nodes hold CPUs that the total no longer counts.
-    whole = max(queue.total_cpus or 0, queue.used_cpus + (queue.free_cpus or 0), 1)
+    whole = in_service(queue.total_cpus, queue.used_cpus, queue.free_cpus)
     share = min(max(queue.used_cpus / whole, 0), 1)
     # Rounding must not make the bar empty or full unless the queue is.
     filled = min(max(round(share * width), int(share > 0)), width - int(share < 1))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from gisfarm.directory.records import PublishedJob, PublishedJobManager, Row
 from gisfarm.model.shares import Share, shares_of
+from gisfarm.model.usage import in_service
 
 
 def share_keys(by: str) -> list[str]:
@@ -24,14 +25,15 @@ def share_rows(
     for site in sorted(by_site):
         shares = shares_of(by_site[site], by)
         own = [one for one in jobmanagers if one.site == site]
-        # Jobs on draining nodes hold what the totals no longer count.
-        cpus = max(
+        cpus = in_service(
             sum(one.total_cpus or 0 for one in own),
-            sum(one.free_cpus or 0 for one in own) + sum(one.cpus or 0 for one in shares),
+            sum(one.cpus or 0 for one in shares),
+            sum(one.free_cpus or 0 for one in own),
         )
-        gpus = max(
+        gpus = in_service(
             sum(one.total_gpus or 0 for one in own),
-            sum(one.free_gpus or 0 for one in own) + sum(one.gpus for one in shares),
+            sum(one.gpus for one in shares),
+            sum(one.free_gpus or 0 for one in own),
         )
         is_known = bool(own) and all(one.total_cpus is not None for one in own)
         for share in shares:

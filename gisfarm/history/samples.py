@@ -1,7 +1,7 @@
 """Samples of a farm's capacity, use and backlog.
 
-What one collection saw holds until the next, and no longer than it was valid. So a time without
-collections has no sample. Old samples are added up into longer ones, which keeps every sum.
+What one collection saw holds until the next. If that is late, it holds only as long as it was
+valid, and the rest has no sample. Old samples are added up into longer ones, which keeps every sum.
 """
 
 from __future__ import annotations
@@ -16,10 +16,13 @@ from gisfarm.history.database import load_json
 from gisfarm.history.steps import DAY, HOUR, QUARTER, Steps, local_steps, pieces
 from gisfarm.history.store import History
 from gisfarm.model import Farm, Snapshot
+from gisfarm.model.usage import in_service
 
 WHOLE_FARM = ""
 # A sample starts in tier 0. At each of these ages it moves up, into a sample of that length.
 _THINNING = ((HOUR, QUARTER), (2 * DAY, HOUR), (35 * DAY, DAY))
+# A run within this time is not late, so an hourly cron line leaves no gaps with any `validity`.
+_PUNCTUAL_SECONDS = HOUR + QUARTER
 _ANY_TIER = f"tier IN {tuple(range(len(_THINNING) + 1))}"
 
 
@@ -77,7 +80,7 @@ def levels_of(farm: Farm) -> dict[str, Levels]:
 
 
 def _capacity(usable: int | None, free: int | None, used: int | None) -> int | None:
-    return None if usable is None else max(usable, (used or 0) + (free or 0))
+    return None if usable is None else in_service(usable, used, free)
 
 
 def add_sample(history: History, snapshot: Snapshot, now: int) -> None:
@@ -86,7 +89,10 @@ def add_sample(history: History, snapshot: Snapshot, now: int) -> None:
     query = "SELECT cluster, first_time, time, valid_until, levels FROM levels WHERE jobmanager = ?"
     first_time = now
     for cluster, first, time, valid_until, levels in execute(query, (snapshot.id,)).fetchall():
-        _book(history, cluster, time, min(now, valid_until), load_json(levels))
+        # A failure has taken the validity away.
+        is_punctual = valid_until > time and now - time <= _PUNCTUAL_SECONDS
+        end = now if is_punctual else min(now, valid_until)
+        _book(history, cluster, time, end, load_json(levels))
         first_time = min(first, now) if cluster == snapshot.cluster else now
     if snapshot.failure:
         execute("UPDATE levels SET valid_until = time WHERE jobmanager = ?", (snapshot.id,))

@@ -67,3 +67,8 @@ class JobCounts(NamedTuple):
     @property
     def total(self) -> int:
         return sum(self)
+
+
+def in_service(usable: int | None, used: int | None, free: int | None) -> int:
+    """The CPUs or GPUs that use is a share of: usable ones, and those held on draining nodes."""
+    return max(usable or 0, (used or 0) + (free or 0))

@@ -157,6 +157,38 @@ def test_capacity_is_what_the_farm_had_then():
     assert [one.capacity_core_hours for one in usage(queue="short")] == [8 * 24] * 2
 
 
+@pytest.mark.parametrize(("period", "capacity"), [(900, 384), (HOUR, 384), (2 * HOUR, None)])
+def test_a_cron_period_beyond_the_validity_leaves_no_gaps(period, capacity):
+    start = at("2026-12-01")
+    for now in range(start, start + DAY + 1, period):
+        collect(IDLE, now, validity=600)
+    assert [one.capacity_core_hours for one in usage()] == [capacity]
+
+
+def test_the_time_after_a_failure_has_no_sample_however_short():
+    collect(IDLE, NOON)
+    fail(IDLE, NOON + 300)
+    collect(IDLE, NOON + 1200)
+    assert [one.sampled for one in usage()] == [0.25]
+
+
+def test_runs_over_one_midnight_are_cut_there_in_each_kind():
+    midnight = at("2026-12-02")
+    start, end = midnight - HOUR, midnight + 3 * HOUR
+    store(
+        ended(1, start, end, 2, gpus=1),
+        ended(2, start - HOUR, end, 1, wall_seconds=5 * HOUR),
+        ended(3, start, end, 4, wall_seconds=2 * HOUR),
+        ended(4, start, end, 8, "vanished", wall_seconds=HOUR // 2),
+        ended(5, midnight, end, 1),
+    )
+    assert [one[:3] for one in usage()] == [
+        ("2026-12-01", 2 + 2 + 2 + 4, 1),
+        ("2026-12-02", 6 + 3 + 6 + 3, 3),
+    ]
+    assert hours(since=midnight - HOUR // 2) == {"2026-12-01": 1 + 0.5 + 1, "2026-12-02": 18}
+
+
 def test_capacity_is_unknown_where_no_sample_says_it():
     start = at("2026-12-01")
     store(ended(1, start, start + 4 * DAY, cpus=2))
