@@ -128,6 +128,10 @@ def quantity(value: float | str | None, unit: str, spread: float = 0) -> str:
     return f"{rounded(value, spread)} {unit}"
 
 
+def local_minute(instant: float, *, with_zone: bool = True) -> str:
+    return time.strftime("%Y-%m-%d %H:%M" + " %Z" * with_zone, time.localtime(instant))
+
+
 def clock(moment: datetime | None, form: str = "%Y-%m-%d %H:%M:%S") -> str:
     return UNKNOWN if moment is None else moment.astimezone().strftime(form)
 

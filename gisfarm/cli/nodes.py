@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 import sys
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gisfarm.attributes import NODE
 from gisfarm.cli import _listing, warn
@@ -19,10 +18,10 @@ from gisfarm.directory.nodes import (
     like_nodes,
     only_counted,
 )
-from gisfarm.directory.reader import Reader
+from gisfarm.directory.reader import Reader, WithheldError
 from gisfarm.directory.records import PublishedJobManager, PublishedNode, with_expiry
 from gisfarm.errors import EXIT_OK
-from gisfarm.formats import counted, megabytes, number
+from gisfarm.formats import counted, local_minute, megabytes, number
 from gisfarm.hostlists import matcher
 from gisfarm.model import NODE_STATES, GPUModel
 from gisfarm.tables import print_table, write_json
@@ -64,16 +63,22 @@ def run(args: argparse.Namespace) -> int:
     gpus = gpus_by_model([*nodes, *(one for one in in_sums if not one.is_expired)])
 
     _listing.warn_of_failures(reader)
+    gaps = list(_gaps(jobmanagers, hidden))
+    is_listing = not args.gpus and (args.json or args.csv or args.columns)
+    # An empty answer would pass for a farm that has no such nodes.
+    if gaps and not published and (is_listing or not in_sums):
+        raise WithheldError(gaps[0][0], remedy=gaps[0][1])
     if args.gpus:
         _print_gpus(gpus, args)
-    elif args.json or args.csv or args.columns:
+    elif is_listing:
         _listing.print_records(NODE, nodes, args)
     elif published or in_sums:
         if nodes:
             _print_like_nodes(nodes)
         _print_summary(count_states(nodes, in_sums), gpus, jobmanagers)
     _listing.warn_of_health(jobmanagers)
-    _warn_of_unlisted(jobmanagers, hidden)
+    for gap in gaps:
+        warn("; ".join(gap))
     if not jobmanagers:
         _listing.warn_of_emptiness(reader, args.site)
     elif args.queue and not nodes:
@@ -97,10 +102,7 @@ def _print_like_nodes(nodes: Sequence[PublishedNode]) -> None:
             one.gpus and f"{number(one.free_gpus)}/{one.gpus} {','.join(one.gpu_models)}"
             for one in groups
         ],
-        "SINCE": [
-            one.since and time.strftime("%Y-%m-%d %H:%M", time.localtime(one.since))
-            for one in groups
-        ],
+        "SINCE": [one.since and local_minute(one.since, with_zone=False) for one in groups],
         "REASON": [one.reason for one in groups],
         "HOSTS": [one.hosts for one in groups],
     }
@@ -150,17 +152,19 @@ def _print_gpu_table(gpus: Sequence[GPUModel]) -> None:
     )
 
 
-def _warn_of_unlisted(
+def _gaps(
     jobmanagers: Sequence[PublishedJobManager], hidden: Sequence[PublishedJobManager]
-) -> None:
+) -> Iterator[tuple[str, str]]:
+    """Why some nodes are not listed, and the remedy."""
     if count := sum(one.total_nodes or 0 for one in hidden):
-        warn(
+        yield (
             f"this directory only counts {counted(count, 'node')}: "
-            "nodes are listed to a site's readers alone; bind as one, "
-            "or run gisfarm as the user who publishes"
+            "nodes are listed to a site's readers alone",
+            "bind as one, or run gisfarm as the user who publishes",
         )
     if silent := [one for one in jobmanagers if one.total_cpus and one.total_nodes is None]:
-        warn(
+        yield (
             f"{silent[0].site} {silent[0].id} publishes no nodes: "
-            "its gisfarm, or its directory's schema, is of release 1.0"
+            "its gisfarm, or its directory's schema, is of release 1.0",
+            "upgrade it",
         )

@@ -11,7 +11,7 @@ from gisfarm.config.loading import load_settings
 from gisfarm.directory.reader import Reader
 from gisfarm.directory.reservations import PublishedReservation, read_reservations
 from gisfarm.errors import EXIT_OK
-from gisfarm.formats import duration
+from gisfarm.formats import duration, local_minute
 from gisfarm.tables import print_table
 
 add_arguments = _listing.add_arguments
@@ -66,4 +66,4 @@ def _starts(one: PublishedReservation, now: float) -> str:
 
 
 def _clock(instant: int | None) -> str | None:
-    return None if instant is None else time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(instant))
+    return None if instant is None else local_minute(instant)

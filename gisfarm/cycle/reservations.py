@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import pwd
 import re
-import time
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from gisfarm.config import Settings
 from gisfarm.config.downtimes import DowntimeSettings
 from gisfarm.config.jobmanagers import matches
 from gisfarm.errors import Finding
-from gisfarm.formats import duration
+from gisfarm.formats import duration, local_minute
 from gisfarm.model import Farm, Queue, Reservation
 from gisfarm.model.reservations import occurrences
 
@@ -171,14 +170,22 @@ def _is_telling(one: Reservation, people: set[str]) -> bool:
     return (
         (one.kind == "reserved" and re.fullmatch(r".+[_#]\d{1,3}", name) is not None)
         or any(person in (name if len(person) > 2 else words) for person in people if person)
-        or any(map(_is_a_login, words))
+        or any(map(_is_a_login, {*words, *_phrases(name), *_phrases(one.name)}))
     )
+
+
+def _phrases(name: str) -> Iterator[str]:
+    """Each word, and each run of two or three: a login may be Ann, ann.lee or a_lee."""
+    words = list(re.finditer(r"[^\W_]+", name))
+    for at, first in enumerate(words):
+        for last in words[at : at + 3]:
+            yield name[first.start() : last.end()]
 
 
 def _is_a_login(word: str) -> bool:
     try:
         uid = pwd.getpwnam(word).pw_uid
-    except KeyError:
+    except (KeyError, ValueError):
         return False
     return uid in _PEOPLES_UIDS and uid != _NOBODY_UID
 
@@ -190,8 +197,8 @@ def check_reservations(farm: Farm, now: int) -> Iterator[Finding]:
         wait = (one.start or 0) - now
         what = "the whole farm" if one.is_total else f"part of the farm ({', '.join(one.queues)})"
         start = f"starts in {duration(wait)}" if wait > 0 else "is under way"
-        end = time.strftime("until %Y-%m-%d %H:%M %Z", time.localtime(one.end))
-        message = f"maintenance of {what} {start}, {end if one.end else 'with no end'}: {one.name}"
+        end = f"until {local_minute(one.end)}" if one.end else "with no end"
+        message = f"maintenance of {what} {start}, {end}: {one.name}"
         if wait > _WARNING_SECONDS:
             yield Finding("ok", message)
         else:

@@ -7,12 +7,11 @@ one transaction, so a run that is killed neither loses nor repeats any.
 from __future__ import annotations
 
 import json
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Optional
 
-from gisfarm.formats import counted, duration, megabytes
+from gisfarm.formats import counted, duration, local_minute, megabytes
 from gisfarm.history.database import load_json
 from gisfarm.history.steps import DAY
 from gisfarm.history.store import History
@@ -326,8 +325,8 @@ def _plan(reservation: dict[str, Any]) -> str:
         reservation["kind"],
         nodes and f"on {counted(nodes, 'node')}",
         cpus and f"with {counted(cpus, 'CPU')}",
-        start and time.strftime("from %Y-%m-%d %H:%M %Z", time.localtime(start)),
-        end and time.strftime("to %Y-%m-%d %H:%M %Z", time.localtime(end)),
+        start and f"from {local_minute(start)}",
+        end and f"to {local_minute(end)}",
         reservation["recurs"],
     ]
     return " ".join(filter(None, words))

@@ -98,6 +98,14 @@ def test_an_anonymous_reader_gets_counts_alone(troubled, ask):
     assert "only counts 26 nodes" in err
 
 
+@pytest.mark.parametrize("asked", ["--json", "--csv", "--unusable", "--gpus --queue=gpu"])
+def test_withheld_nodes_are_an_error_and_no_empty_list(troubled, capsys, asked):
+    assert main(["nodes", "--ldap", troubled.url, *asked.split()]) == 1
+    out, err = capsys.readouterr()
+    assert not out
+    assert "only counts 26 nodes" in err
+
+
 def test_without_personal_data_no_reason_is_published():
     text = "".join(format_trees(Settings(personal_data=False), [troubled_snapshot()], ["farm"]))
     assert "farmNodeState: down" in text

@@ -130,7 +130,7 @@ def test_hidden_cloud_nodes_get_what_their_partitions_count():
     farm = collect_text(partitions=partitions, nodes=listed, future_nodes=future)
     assert {one.name: (one.usable, one.cpus, one.memory_mb, one.gpus) for one in farm.nodes} == {
         "n1": (True, 8, 1000, None),
-        "f1": (False, 8, 1000, None),
+        "f1": (False, None, 1000, None),
         "g1": (True, 64, 5000, 4),
         **dict.fromkeys(("c1", "c2"), (True, 4, 1000, None)),
     }

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 import sys
-import time
 
 from gisfarm.cli._arguments import checked
 from gisfarm.cli.history.selection import add_period, period_of
 from gisfarm.config.settings import Settings
 from gisfarm.config.values import parse_name
 from gisfarm.errors import EXIT_OK
-from gisfarm.formats import iso_time
+from gisfarm.formats import iso_time, local_minute
 from gisfarm.history.changes import KINDS, Change, Choice, change_row, recent_changes
 from gisfarm.history.samples import sampled_clusters
 from gisfarm.history.store import open_history
@@ -61,4 +60,4 @@ def _short(text: str) -> str:
 
 
 def _clock(moment: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+    return local_minute(moment, with_zone=False)

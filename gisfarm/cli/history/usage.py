@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 import sys
-import time
 
 from gisfarm.cli._arguments import checked
 from gisfarm.cli.history.selection import add_period, period_of
 from gisfarm.config.settings import Settings
 from gisfarm.config.values import parse_name
 from gisfarm.errors import EXIT_OK
-from gisfarm.formats import iso_time, percent
+from gisfarm.formats import iso_time, local_minute, percent
 from gisfarm.history.queries import Selection
 from gisfarm.history.store import open_history
 from gisfarm.history.usage import GROUPINGS, Usage, usage_of, usage_row
@@ -69,10 +68,7 @@ def _print_usages(by: str, usages: list[Usage]) -> None:
     print_table(titles, rows, numeric=titles[1:])
     total = f"{sum(one.core_hours for one in usages):,.2f} core-hours"
     total += f" and {sum(one.gpu_hours for one in usages):,.2f} GPU-hours" * has_gpus
-    since, until = (
-        time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(one))
-        for one in (usages[0].since, usages[-1].until)
-    )
+    since, until = local_minute(usages[0].since), local_minute(usages[-1].until)
     print(f"\n{total} from {since} to {until}.")
     if any(one.capacity_core_hours is None for one in usages):
         print("Capacity is known only for the time that `gisfarm publish` has sampled.")
