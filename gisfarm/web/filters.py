@@ -17,6 +17,7 @@ from gisfarm import __version__, formats
 from gisfarm.attributes import COUNTS, LISTED_KINDS, NUMBERS, QUEUE
 from gisfarm.config.monitor import Address
 from gisfarm.history.record import OUTCOMES
+from gisfarm.model.usage import in_service
 from gisfarm.web import plots
 from gisfarm.web.documents.queues import SPANS
 from gisfarm.web.documents.reservations import HORIZONS
@@ -52,6 +53,7 @@ def prepare_templates(environment: Environment, sources: Sources) -> None:
         link=link,
         here=here,
         totals=totals,
+        in_service=in_service,
         queues_by_jobmanager=queues_by_jobmanager,
         timeline=timeline,
         waited=waited,

@@ -84,7 +84,7 @@ def line_plot(points: Sequence[tuple[datetime, float]]) -> Plot:
         start, end = start - 1, end + 1
     scale = _scale(values)
     places = [(_between(at, start, end), scale.place(value)) for at, value in zip(times, values)]
-    return Plot(_time_ticks(start, end), scale.ticks(), points=places, zero=scale.place(0))
+    return Plot(time_ticks(start, end), scale.ticks(), points=places, zero=scale.place(0))
 
 
 def level_plot(steps: Sequence[Document], level: str, limit: str | None = None) -> Plot:
@@ -108,13 +108,13 @@ def level_plot(steps: Sequence[Document], level: str, limit: str | None = None) 
                 yield "V100Z" * is_filled
 
     area, line = "".join(stairs(level, True)), "".join(stairs(limit, False)) if limit else ""
-    return Plot(_time_ticks(start, end), scale.ticks(), area=area, limit=line)
+    return Plot(time_ticks(start, end), scale.ticks(), area=area, limit=line)
 
 
 def trend_plots(trend: Document) -> TrendPlots:
     periods = trend["periods"]
     end = trend["until"].timestamp()
-    ticks = _time_ticks(end - trend["step_seconds"] * len(periods), end)
+    ticks = time_ticks(end - trend["step_seconds"] * len(periods), end)
     unsuccessful = [one["unsuccessful"] for one in periods]
     others = [one["jobs"] - one["unsuccessful"] for one in periods]
     waits = [one["mean_wait_seconds"] or 0 for one in periods]
@@ -177,7 +177,7 @@ def _scale(values: Sequence[float]) -> _Scale:
     return _Scale(math.floor(low / step) * step, math.ceil(high / step) * step, step)
 
 
-def _time_ticks(start: float, end: float) -> list[Tick]:
+def time_ticks(start: float, end: float) -> list[Tick]:
     least = (end - start) / _MOST_X_STEPS
     step = next((one for one in _TIME_STEPS if one >= least), math.ceil(least / _DAY) * _DAY)
     form = "%H:%M:%S" if step < _MINUTE else "%H:%M" if step < _DAY else "%-d %b"

@@ -4,6 +4,7 @@ import csv
 import json
 import pwd
 import time
+from datetime import date, datetime, timedelta
 
 import pytest
 
@@ -91,6 +92,14 @@ def test_a_name_that_holds_a_login_gets_a_stand_in(monkeypatch):
     assert [one.public_name for one in farm.reservations] == ["reserved-2", *names[1:]]
 
 
+@pytest.mark.parametrize("login", ["ann.lee", "a_lee", "ann-van-dam", "ALee", "josé"])
+def test_a_login_of_any_spelling_is_found_in_a_name(monkeypatch, login):
+    people = {login: pwd.struct_passwd((login, "", 1500, 1, "", "", ""))}
+    monkeypatch.setattr(pwd, "getpwnam", people.__getitem__)
+    farm = snapshot_with(Reservation(f"for-{login}-thesis", "reserved", NOW, None)).farm
+    assert [one.public_name for one in farm.reservations] == ["reserved-1"]
+
+
 def test_without_personal_data_nobody_is_named():
     snapshots = [snapshot_with(*RESERVATIONS)]
     text = "".join(format_trees(Settings(personal_data=False), snapshots, ["farm"])).lower()
@@ -138,3 +147,7 @@ def test_the_banner_and_the_timeline(published, serve, open_page, width):  # noq
     assert bar["width"] / track["width"] == pytest.approx(10 / 168, abs=0.005)
     assert (bar["x"] - track["x"]) / track["width"] == pytest.approx(30 / 168, abs=0.01)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    midnight = datetime.combine(date.today() + timedelta(1), datetime.min.time())
+    assert page.locator(".calendar text").first.text_content() == f"{midnight:%-d %b}"
+    line = float(page.locator(".calendar line").first.get_attribute("x1")[:-1])
+    assert line == pytest.approx((midnight.timestamp() - time.time()) / HOUR / 1.68, abs=0.1)

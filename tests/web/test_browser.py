@@ -1,5 +1,6 @@
 import pytest
 
+from gisfarm.model import Node, Queue
 from tests.support.reports import datagram, store_reports
 from tests.support.samples import sample_farm, sample_job
 from tests.web.conftest import NOW, ODD_QUEUE, PATHS, SCRIPT
@@ -82,6 +83,24 @@ def test_every_page_fits_a_phone_and_asks_nothing_of_others(frank, open_page):
         page.goto(frank.url + path)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
     assert set(asked) == {(True, True)}
+
+
+def test_cpus_on_draining_nodes_count_alike_in_the_tile_and_the_row(directory, serve, open_page):
+    nodes = (Node("n1", True, 8, 3, used_cpus=5), Node("n2", False, 8, 0, used_cpus=7))
+    farm = sample_farm(nodes=nodes, queues=(Queue("long", node_names=("n1", "n2")),), jobs=())
+    directory.add(entries_of(fresh_snapshot(farm)))
+    page = open_page(serve().url)
+    assert figures(page)["CPUs in use"] == "80%"
+    assert page.locator("td .usage").inner_text() == "12 / 15"
+
+
+def test_the_pages_are_one_row_that_shows_the_current_one(frank, open_page):
+    for width in (360, 800):
+        page = open_page(f"{frank.url}explorer", viewport={"width": width, "height": 700})
+        assert len({one.bounding_box()["y"] for one in page.locator(".top nav a").all()}) == 1
+        current = page.locator(".top nav [aria-current]").bounding_box()
+        assert 0 <= current["x"] <= width - current["width"]
+        assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
 def test_a_proxy_that_strips_a_prefix_needs_no_setting(discreet, open_page):

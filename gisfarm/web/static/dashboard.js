@@ -28,6 +28,12 @@ function offerThemes(button) {
   button.hidden = false;
 }
 
+// On a narrow screen the row of pages scrolls sideways.
+function showCurrentPage(row) {
+  const current = row.querySelector("[aria-current]")?.getBoundingClientRect();
+  if (current) row.scrollLeft += current.x + (current.width - innerWidth) / 2;
+}
+
 const FOCUSABLE = "a, button, input, select, summary, [tabindex]";
 
 // Swap the content, and keep what the reader has opened, typed, scrolled and focused.
@@ -95,6 +101,7 @@ if (storedTheme()) root.dataset.theme = storedTheme();
 
 document.addEventListener("DOMContentLoaded", () => {
   offerThemes(document.getElementById("theme"));
+  showCurrentPage(document.querySelector(".top nav"));
   const address = document.querySelector("[data-address]")?.dataset.address;
   if (address) history.replaceState(null, "", address + location.hash);
   if (root.dataset.refresh) keepRenewing(+root.dataset.refresh, document.getElementById("pause"));
