@@ -25,7 +25,7 @@ from pathlib import Path
 
 import psutil
 
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.monitor import apmon
 from gisfarm.monitor.database import store_path
 from gisfarm.monitor.keys import SUMMARISED

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from gisfarm.attributes import LISTED_KINDS, NUMBERS, Kind
 from gisfarm.cli import warn
 from gisfarm.cli._arguments import add_filter
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.directory.reader import Reader
 from gisfarm.directory.records import rows_of
 from gisfarm.errors import EXIT_OK, UsageError

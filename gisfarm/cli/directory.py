@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 from gisfarm.cli._arguments import checked
+from gisfarm.config import load_settings
 from gisfarm.config.directory import parse_subject
 from gisfarm.config.ldap import parse_url
-from gisfarm.config.loading import load_settings
 from gisfarm.config.settings import Settings
 from gisfarm.config.values import parse_name, parse_port
 from gisfarm.directory.installation import GLUE_REMEDY

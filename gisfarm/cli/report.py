@@ -8,7 +8,7 @@ import shlex
 import sys
 
 from gisfarm.cli._arguments import NO_DESTINATION, add_job_arguments, add_list
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.errors import EXIT_OK, GisfarmError, UsageError
 from gisfarm.monitor import channel
 from gisfarm.monitor.keys import describe, typed

@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _plan(args: argparse.Namespace) -> Plan:
-    from gisfarm.config.loading import load_settings
+    from gisfarm.config import load_settings
     from gisfarm.config.providers import own_job
     from gisfarm.config.settings import Settings
     from gisfarm.monitor.keys import PARENT

@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.config.monitor import Address, parse_address
 from gisfarm.config.providers import own_job
 from gisfarm.config.settings import Settings

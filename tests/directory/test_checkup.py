@@ -2,7 +2,7 @@
 
 import re
 
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.demo import RECORDING
 from gisfarm.ldif import Entry
 from gisfarm.slapd.checkup import check_directory

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from gisfarm.config import load_settings
 from gisfarm.config.ldap import parse_url
-from gisfarm.config.loading import load_settings
 from gisfarm.directory.connection import connect
 from gisfarm.directory.target import Target, reading_targets, writing_target
 from gisfarm.directory.tools import ToolError, find_tool, tool_invocation, tool_output

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.directory import tools
 from gisfarm.directory.client import _whole_records, escape_filter_value
 from gisfarm.directory.reader import JobFilter, Reader, WithheldError

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.directory.installation import find_slapd
 from gisfarm.directory.instance import Instance
 from gisfarm.slapd import server as private_server

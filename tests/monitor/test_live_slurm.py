@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.monitor.queries import open_reports
 from tests.monitor.test_run import BURN
 from tests.support.command import GISFARM, gisfarm, wait_for

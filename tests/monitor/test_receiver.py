@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.config.monitor import MonitorSettings
 from gisfarm.errors import GisfarmError
 from gisfarm.monitor import apmon

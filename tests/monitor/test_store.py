@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.errors import StateError
 from gisfarm.monitor import database
 from gisfarm.monitor.checkup import check_monitor

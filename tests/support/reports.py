@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.monitor import apmon
 from gisfarm.monitor.admission import Arrival, Counters
 from gisfarm.monitor.database import store_path, writing
