@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from gisfarm.attributes import NODE
 from gisfarm.cli import _listing, warn
 from gisfarm.cli._arguments import add_filter, add_list, checked
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.directory.nodes import (
     NodeFilter,
     count_states,

@@ -9,7 +9,7 @@ from typing import get_args
 from gisfarm.attributes import QUEUE
 from gisfarm.cli import _listing, warn
 from gisfarm.cli._arguments import add_filter
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.directory.reader import PublishedJobManager, PublishedQueue, Reader
 from gisfarm.errors import EXIT_OK
 from gisfarm.formats import UNKNOWN, duration, has_unicode, number, shown

@@ -7,7 +7,7 @@ import time
 
 from gisfarm.attributes import RESERVATION
 from gisfarm.cli import _listing, warn
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.directory.reader import Reader
 from gisfarm.directory.reservations import PublishedReservation, read_reservations
 from gisfarm.errors import EXIT_OK
