@@ -23,6 +23,8 @@ FIRST_LOOK_BACK_SECONDS = 3600
 _OVERLAP_SECONDS = 120
 _LONGEST_STEP_SECONDS = 7 * 86400
 _SHORTEST_STEP_SECONDS = 3600
+# Less than the day for which the outbox remembers an end, so that none is announced twice.
+_LONGEST_REPEAT_SECONDS = 23 * 3600
 # So that no run is held up for long once the history can be written again.
 _FILES_PER_RUN = 500
 
@@ -51,6 +53,13 @@ class Cursor(NamedTuple):
 
     def after(self, farm: Farm, now: int) -> Cursor:
         """Where the next run goes on, once `farm` has answered for this span."""
+        cursor = self._advanced(farm, now)
+        if farm.unidentified_since is None or farm.finished_jobs_kept_seconds is not None:
+            return cursor
+        again = max(farm.unidentified_since, now - _LONGEST_REPEAT_SECONDS)
+        return cursor._replace(complete_until=min(cursor.complete_until, again))
+
+    def _advanced(self, farm: Farm, now: int) -> Cursor:
         if not farm.sees_all_jobs:
             return self._replace(seen_at=now)
         if farm.finished_jobs_failure:
@@ -70,7 +79,7 @@ class Cursor(NamedTuple):
                 f"{name}: the history lacks jobs that ended since {_utc(self.complete_until)}, "
                 f"and the next run asks again: {farm.finished_jobs_failure}"
             )
-        if (reached := self.after(farm, now).complete_until) < now:
+        if (reached := self._advanced(farm, now).complete_until) < now:
             return GisfarmError(
                 f"{name}: the history is catching up, and is complete until {_utc(reached)}"
             )

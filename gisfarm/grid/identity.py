@@ -45,12 +45,22 @@ def identify(
         originals = list(map(requeues.as_first_submitted, every_job))
         sources = [Source(settings, gateway, originals, cache) for gateway in gateways]
         told = _records_by_job(sources, len(farm.jobs), problems)
+        farm = replace(farm, unidentified_since=_end_of_outage(sources, cache))
     done = tuple(map(_completer(settings, vos), every_job, told))
     jobs, ended = done[: len(farm.jobs)], done[len(farm.jobs) :]
     if gateways:
         requeues.remember(jobs)
     finished = tuple(one._replace(job=job) for one, job in zip(farm.finished_jobs, ended))
     return replace(farm, jobs=jobs, finished_jobs=finished)
+
+
+def _end_of_outage(sources: Sequence[Source], cache: Cache) -> int | None:
+    """Since when a helper had been behind, if it has just caught up."""
+    before, kept = cache.section("outages")
+    for source in sources:
+        if source.behind_since:
+            kept[source.folder] = before.get(source.folder, source.behind_since)
+    return min((before[folder] for folder in before.keys() - kept.keys()), default=None)
 
 
 def read_gateway(source: Source, problems: list[Problem]) -> list[Record]:

@@ -71,6 +71,8 @@ class Farm:
     servers: tuple[Server, ...] = ()
     # True where the batch system lists its servers, and so may drop one that has died.
     discovers_servers: bool = False
+    # A gateway's records are back, which the jobs that ended since this time had to do without.
+    unidentified_since: int | None = None
 
     def __post_init__(self) -> None:
         """A queue that has nodes, none of which can take work, does not dispatch."""

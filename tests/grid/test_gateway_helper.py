@@ -3,14 +3,22 @@ import os
 import sqlite3
 import subprocess
 import sys
+import time
+from dataclasses import replace
 
 import pytest
 
+from gisfarm.config import load_settings
+from gisfarm.cycle.backlog import Cursor
 from gisfarm.gateway_helper import handover
 from gisfarm.gateway_helper.__main__ import main
 from gisfarm.gateway_helper.folder import Folder
+from gisfarm.history.queries import Selection, all_jobs
+from gisfarm.history.recorder import record_of
+from gisfarm.history.store import open_history
+from gisfarm.model import FinishedJob
 from tests.conftest import pytest_configure
-from tests.grid.test_identity import GATEWAYS, ME, arc, gram, job, put
+from tests.grid.test_identity import GATEWAYS, ME, SUBMITTED, arc, gram, job, put
 from tests.support.arc import require_root
 from tests.support.command import CHECKOUT
 
@@ -250,6 +258,35 @@ def test_helper_that_has_stopped_is_noticed(helper, farm_of, folder, monkeypatch
     farm = farm_of("arc", job())
     assert farm.jobs[0].grid == GATEWAYS[arc][1]
     assert "gisfarm-gateways last wrote" in farm.problems[0].detail
+
+
+@pytest.mark.parametrize(("stopped", "asked"), [(60, 0), (3600, 3600), (10**6, 23 * 3600)])
+def test_ends_are_asked_for_again_once_the_helper_is_back(
+    helper, farm_of, folder, monkeypatch, stopped, asked
+):
+    now = int(time.time())
+    monkeypatch.setattr(time, "time", lambda: now - stopped)
+    helper("arc")
+    monkeypatch.setattr(time, "time", lambda: now)
+
+    def seconds_asked_again():
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "geteuid", lambda: NOBODY)
+            farm = replace(farm_of("arc", job()), finished_jobs_kept_seconds=None)
+        return now - Cursor(now, now).after(farm, now).complete_until
+
+    assert (seconds_asked_again(), seconds_asked_again()) == (0, 0)
+    helper("arc")
+    assert (seconds_asked_again(), seconds_asked_again()) == (asked, 0)
+
+
+def test_late_identity_replaces_the_vo_of_the_jobs_group():
+    ended = FinishedJob(job(vo="cms"), "completed", end_time=SUBMITTED + 60)
+    known = ended._replace(job=job(vo="atlas", grid=GATEWAYS[arc][1]))
+    with open_history(load_settings(), create=True) as history:
+        for one in (ended, known, ended):
+            history.add([record_of("farm", "batch", one)])
+        assert [one.vo for one in all_jobs(history, Selection(), "ended")] == ["atlas"]
 
 
 def test_ci_does_not_pass_without_the_live_gateways(monkeypatch):

@@ -22,6 +22,8 @@ from gisfarm.state import replacing
 
 # Old versions of SQLite take fewer than 1,000 parameters.
 _NUMBERS_PER_QUERY = 900
+# A run asks again for the last two minutes' ends anyway.
+_HARMLESS_AGE_SECONDS = 100
 
 
 def helpers_file(source: Source) -> Path:
@@ -39,7 +41,8 @@ def helper_command(source: Source) -> str:
 
 
 def read_records(source: Source) -> list[Record]:
-    file = helpers_file(source)
+    file, now = helpers_file(source), int(time.time())
+    source.behind_since = now if os.geteuid() else None
     try:
         if not file.exists():
             return list(_records(_read_here(source), source))
@@ -49,9 +52,11 @@ def read_records(source: Source) -> list[Record]:
             connection.execute("BEGIN")
             if not handover.version_of(connection):
                 raise InputError("gisfarm-gateways has not been able to read it yet")
-            age = time.time() - connection.execute("SELECT at FROM last_pass").fetchone()[0]
+            age = now - connection.execute("SELECT at FROM last_pass").fetchone()[0]
+            source.behind_since = now - age if age > _HARMLESS_AGE_SECONDS else None
             if age > source.settings.validity:
                 if not os.geteuid():
+                    source.behind_since = None
                     return list(_records(_read_here(source), source))
                 public = f"the {source.gateway.type} gateway's newer jobs have no identity"
                 detail = f"gisfarm-gateways last wrote {file} {duration(age)} ago"

@@ -35,6 +35,8 @@ class Source:
         # Of single files, and of the gateway as a whole.
         self.faults: list[str] = []
         self.problems: list[Problem] = []
+        # Set while the helper does not keep up: jobs since then have no record yet.
+        self.behind_since: int | None = None
         self._user_names: dict[str, str] = {}
         self.before, self.kept = cache.section(f"{gateway.type} {self.policy} {gateway.path}")
 
