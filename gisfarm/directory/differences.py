@@ -40,7 +40,7 @@ def compare_with_ledger(
         for entry in tree.entries[1:]:
             yield from _update(entry, digests[entry.dn], held.get(entry.dn))
         if tree.job_entry:
-            yield from _changes(tree.job_entry, *jobs)
+            yield from _changes(tree.job_entry, *_as_listed(tree, jobs))
         if tree.node_entry:
             yield from _changes(tree.node_entry, *nodes)
         yield from deletions(dn for dn in held if dn not in digests)
@@ -52,7 +52,7 @@ def compare_with_directory(
     tree: Tree, digests: Mapping[str, Digests], jobs: Sequence[Job], found: Iterable[Entry]
 ) -> Differences:
     """Compare with what the directory really holds: `found` is all of the tree's subtree."""
-    depth = len(parse_dn(tree.root.dn))
+    depth, jobs = len(parse_dn(tree.root.dn)), list(tree.listed(jobs))
 
     def key_of(dn: str) -> str:
         # The server spells escapes, and perhaps the shared parents, in its own way.
@@ -92,6 +92,20 @@ def compare_with_directory(
 
     root_digests = digests[tree.root.dn]
     return Differences(_differing(tree.root, root_digests, held.get("", root_digests)), below())
+
+
+def _as_listed(tree: Tree, jobs: JobChanges) -> JobChanges:
+    """A job that moves to or from a queue without entries comes or goes."""
+    if tree.job_queues is None:
+        return jobs
+    added, changed, removed = list(jobs.added), [], list(jobs.removed)
+    for old, new in jobs.changed:
+        if tree.has_entry(old) and tree.has_entry(new):
+            changed.append((old, new))
+        else:
+            removed.append(old)
+            added.append(new)
+    return JobChanges(list(tree.listed(added)), changed, list(tree.listed(removed)))
 
 
 def _node_changes(tree: Tree, held: _Held, key_of: Callable[[str], str]) -> Iterator[Change]:

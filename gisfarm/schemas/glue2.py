@@ -67,17 +67,19 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
     group = renderer.entry("glue2/activities.ldif.j2", parent=root.dn)
 
     def job_entry(job: Job) -> Entry:
+        job = job._replace(queues=tuple(name for name in job.queues if name in shares))
         return renderer.entry(
             "glue2/activity.ldif.j2",
             parent=group.dn,
             job=job,
             id=f"{names.service}:{id_part(job.local_id)}",
             endpoint=names.endpoint,
-            share=shares.get(job.queues[0]),
+            share=shares[job.queues[0]],
         )
 
     recipe = ascii((group.dn, names.endpoint, sorted(shares.items())))
-    return replace(tree, entries=(*entries, group), job_entry=job_entry, job_recipe=recipe)
+    tree = replace(tree, entries=(*entries, group), job_queues=frozenset(shares))
+    return replace(tree, job_entry=job_entry, job_recipe=recipe)
 
 
 def _endpoint_facts(snapshot: Snapshot, settings: Settings) -> dict[str, object]:

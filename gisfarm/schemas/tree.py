@@ -34,13 +34,21 @@ class Tree:
     nodes: Sequence[Node] = ()
     # Those of the parents that say what the settings do of the site, and so are kept up to date.
     site_entries: Sequence[Entry] = ()
+    # Only the jobs of these queues have entries. None: all. It must be a part of `job_recipe`.
+    job_queues: frozenset[str] | None = None
 
     @property
     def root(self) -> Entry:
         return self.entries[0]
 
+    def has_entry(self, job: Job) -> bool:
+        return self.job_queues is None or not self.job_queues.isdisjoint(job.queues)
+
+    def listed(self, jobs: Iterable[Job]) -> Iterable[Job]:
+        return jobs if self.job_queues is None else filter(self.has_entry, jobs)
+
     def job_entries(self, jobs: Iterable[Job]) -> Iterator[Entry]:
-        return map(self.job_entry, jobs) if self.job_entry else iter(())
+        return map(self.job_entry, self.listed(jobs)) if self.job_entry else iter(())
 
     def node_entries(self) -> Iterator[Entry]:
         return map(self.node_entry, self.nodes) if self.node_entry else iter(())

@@ -8,8 +8,15 @@ import pytest
 from gisfarm.cli import main
 from gisfarm.config import arc, load_settings
 from gisfarm.config.endpoints import endpoint_of
+from gisfarm.directory.differences import compare_with_directory, compare_with_ledger
+from gisfarm.directory.ledger import Digester
+from gisfarm.model import Queue
+from gisfarm.model.changes import JobChanges, NodeChanges
+from gisfarm.schemas.renderer import Renderer
+from gisfarm.schemas.tree import tree_of
 from tests.glue.conftest import entries_in, of_class
 from tests.support.command import CHECKOUT, gisfarm
+from tests.support.samples import sample_farm, sample_job, sample_snapshot
 
 ARC_CONF = Path(__file__).with_name("arc.conf")
 DEMO = CHECKOUT / "gisfarm/demo/recording"
@@ -35,6 +42,31 @@ def test_a_hidden_partition_is_watched_and_offered_only_on_request(slurm, config
     ldif = gisfarm("ldif").stdout
     assert offered(ldif) == (watched, {"short", "secret"})
     assert "GLUE2ComputingManagerTotalSlots: 32\n" in ldif
+
+
+def test_glue_has_no_job_of_a_queue_that_is_not_offered(configure):
+    own = "jobmanagers: [{queues: {long: {offer: false}}}]\nglue: {activities: true}\n"
+    settings = load_settings(configure(own))
+    ldif = gisfarm("ldif", "--replay", DEMO, "--schema", "glue2", "--schema", "glue1").stdout
+    assert ("ActivityQueue: short" in ldif, "long" in ldif) == (True, False)
+
+    queues = (Queue("short"), Queue("long", is_offered=False))
+    tree = tree_of(sample_snapshot(sample_farm(queues=queues)), "glue2", settings, Renderer(None))
+    digests = {entry.dn: Digester()(entry.attributes) for entry in tree.entries}
+    hidden = sample_job(queue="long")
+    both = hidden._replace(queues=("long", "short"))
+
+    def sent(**jobs):
+        changes = compare_with_ledger(tree, digests, digests, JobChanges(**jobs), NodeChanges())
+        return [(one[0], one[2].get("GLUE2ComputingActivityQueue")) for one in changes.below]
+
+    assert sent(added=[hidden]) == sent(removed=[hidden]) == []
+    assert sent(changed=[(hidden, both)]) == [("add", ("short",))]
+    assert sent(changed=[(both, hidden)]) == [("delete", None)]
+    found = [*tree.entries, *tree.job_entries([both])]
+    assert not list(
+        compare_with_directory(tree, digests, [hidden._replace(local_id="2"), both], found).below
+    )
 
 
 def test_a_queue_is_withdrawn_even_while_slurm_is_silent(slurm, directory, configure):
