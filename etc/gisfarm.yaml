@@ -30,7 +30,8 @@ version: 1
 ## The batch systems to publish. By default the one whose commands answer.
 #jobmanagers:
   #-
-    ## slurm, pbs, lsf, htcondor or a plugin's name. By default the one whose commands answer.
+    ## slurm, gridengine, pbs, lsf, htcondor or a plugin's name. By default the one whose commands
+    ## answer.
     #provider: slurm
     ## By default jobmanager-<provider>.
     #name: jobmanager-slurm
@@ -101,6 +102,14 @@ version: 1
         #cpus_per_socket: 96
         ## The swap space that jobs may use on a node. By default none.
         #swap: 8GB
+    ## For the gridengine provider.
+    #gridengine:
+      ## The accounting file, from which the history learns how jobs ended. By default
+      ## $SGE_ROOT/$SGE_CELL/common/accounting.
+      #accounting_file: /opt/sge/default/common/accounting
+      ## The consumable resource that counts GPUs. By default the first that exists of gpu, gpus,
+      ## ngpus, num_gpu, num_gpus, gpu_card, nvidia_gpu, cuda.
+      #gpu_resource: tesla
     ## For the pbs provider.
     #pbs:
       ## The folder that holds sched_priv, where the run windows are read. By default PBS_HOME of

@@ -16,6 +16,7 @@ from gisfarm.providers.htcondor.settings import HtcondorSettings, PoolQueue
 from gisfarm.runner.live import LiveRunner
 from tests.support.command import gisfarm, wait_for
 from tests.support.htcondor import AWKWARD_NAMES
+from tests.support.published import history, jobmanager, published_states
 
 OUTCOMES = {
     "done-ok": ("completed", 0),
@@ -35,22 +36,6 @@ def collect(since=None, **own):
 
 def by_id(farm):
     return {job.local_id: job for job in farm.jobs}
-
-
-def history():
-    rows = json.loads(gisfarm("history", "export", "--format", "json").stdout)
-    assert len({(row["cluster"], row["job_id"]) for row in rows}) == len(rows)
-    return {row["job_id"]: row for row in rows}
-
-
-def jobmanager(directory):
-    (entry,) = directory.search("(objectClass=farmJobManager)")
-    return {name: values[0] for name, values in entry.attributes.items()}
-
-
-def published_states(directory):
-    jobs = (entry.attributes for entry in directory.search("(objectClass=farmJob)"))
-    return {job["farmLocalJobID"][0]: job["farmJobState"][0] for job in jobs}
 
 
 def test_with_no_settings_the_truth_is_published_and_ends_reach_the_history(condor, directory):

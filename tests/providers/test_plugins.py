@@ -83,7 +83,7 @@ def test_the_example_fails_clearly(toyq, old, new):
 
 
 def test_an_unknown_name_lists_the_plugin(toyq):
-    assert re.search("slurm, pbs, .*, toy", gisfarm("ldif", "--provider", "tyo", expect=2).stderr)
+    assert re.search("slurm, .*pbs, .*, toy", gisfarm("ldif", "--provider", "tyo", expect=2).stderr)
 
 
 def providers_imported_by_a_run():

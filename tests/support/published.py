@@ -1,4 +1,6 @@
-"""Compares a directory with what `gisfarm ldif` prints."""
+"""Reads what has been published, and compares a directory with what `gisfarm ldif` prints."""
+
+import json
 
 from gisfarm.ldif import parse_dn, parse_entries
 from tests.support.command import gisfarm
@@ -39,3 +41,19 @@ def stamps(server):
 def by_name(entries, attribute):
     """The entries that have an attribute, by its value."""
     return {e.attributes[attribute][0]: e.attributes for e in entries if attribute in e.attributes}
+
+
+def history():
+    rows = json.loads(gisfarm("history", "export", "--format", "json").stdout)
+    assert len({(row["cluster"], row["job_id"]) for row in rows}) == len(rows)
+    return {row["job_id"]: row for row in rows}
+
+
+def jobmanager(directory):
+    (entry,) = directory.search("(objectClass=farmJobManager)")
+    return {name: values[0] for name, values in entry.attributes.items()}
+
+
+def published_states(directory):
+    jobs = (entry.attributes for entry in directory.search("(objectClass=farmJob)"))
+    return {job["farmLocalJobID"][0]: job["farmJobState"][0] for job in jobs}
