@@ -103,8 +103,9 @@ def _finished(
     # The sums set the others aside as they pass, which spares a second reading of the index.
     others: list[int] = []
     history.connection.create_function("set_aside", 1, others.append)
-    # Grouping sorts, which takes longer than all the rest.
-    groups = "" if selection.cluster and not by else "GROUP BY 1, 2"
+    # Grouping sorts, which is slow, so a cluster that is given stays out of it.
+    clusters = "NULL" if selection.cluster else "cluster"
+    groups = "GROUP BY 1, 2" if not selection.cluster else "GROUP BY 1" if by else ""
     edge, following = max(since, 0), "SELECT min(latest_time) FROM jobs WHERE latest_time > ?"
     while (end := execute(following, (edge,)).fetchone()[0]) is not None and end <= until:
         low, high = steps(end - 1)
@@ -121,11 +122,12 @@ def _finished(
         )
         parts = map(early.format, ("core_seconds", gpu_seconds)) if earliest < low else ("0", "0")
         sums = f"""
-            SELECT {name}, cluster, min(start_time), max(end_time),
+            SELECT {name}, {clusters}, min(start_time), max(end_time),
                 total(core_seconds), total({gpu_seconds}), {", ".join(parts)}
             FROM {chosen} AND latest_time >= {end} AND latest_time <= {edge}
                 AND CASE WHEN {is_summed} THEN 1 WHEN {ran} THEN set_aside(id) END {groups}"""
         for group, cluster, first, last, cpus, gpus, *before in execute(sums, values).fetchall():
+            cluster = selection.cluster or cluster
             if last and first < low:
                 yield group, cluster, first, low, before[0], before[1]
             if last:
