@@ -30,6 +30,7 @@ VALUES = st.recursive(
 )
 ADS = st.lists(st.dictionaries(st.text(max_size=5), VALUES, min_size=1, max_size=3), max_size=4)
 OWNERS_OWN = sorted({*JOB_ATTRIBUTES, *END_ATTRIBUTES} - {"ClusterId", "ProcId", "JobStatus"})
+TELLING = ["JobStatus", "QDate", "Cmd", "RemoteHost", "JobCurrentStartDate", "RequestCpus"]
 TOKEN = {
     "AuthTokenIssuer": "https://iam.example/",
     "AuthTokenSubject": "abc",
@@ -139,6 +140,24 @@ def test_owners_can_name_only_a_few_plain_queues():
     assert farm.job_counts().total == len(names)
 
 
+def test_queues_that_the_site_offers_are_there_without_jobs_and_owners_can_add_none(configure):
+    offers = "{'*': {offer: false}, grid: {offer: true}, long: {offer: true}}"
+    (settings,) = load_settings(configure(f"jobmanagers: [{{queues: {offers}}}]")).jobmanagers
+    pool = Pool([job(1, NordugridQueue="grid"), job(2, NordugridQueue="mine")])
+    farm = HtcondorProvider(pool, settings).collect()
+    assert [(one.name, one.status) for one in farm.queues] == [
+        (name, "production") for name in ("default", "grid", "long")
+    ]
+    assert [one.queues for one in farm.jobs] == [("grid",), ("default",)]
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(TELLING), st.sampled_from([2, 5, "a@b", []]))))
+def test_a_job_is_read_the_same_alone_as_among_others(differences):
+    ads = [job(n, **more) for n, more in enumerate(differences)]
+    alone = [one for ad in ads for one in Pool([ad]).collect().jobs]
+    assert list(Pool(ads).collect().jobs) == alone
+
+
 def test_a_parallel_job_has_all_its_slots():
     ad = job(JobStatus=2, JobUniverse=11, MaxHosts=3, RequestCpus=2, AllRemoteHosts="a@x,b@x,a@y")
     (one,) = Pool([ad]).collect().jobs
@@ -211,6 +230,8 @@ def test_a_history_that_fails_costs_only_finished_jobs():
         ({"LastJobStatus": 5, "HoldReasonCode": 47}, ("timeout", 130, 30)),
         ({"LastJobStatus": 2, "LastHoldReasonCode": 34}, ("cancelled", 900, 800)),
         ({"LastJobStatus": 2, "CompletionDate": 130}, ("cancelled", 900, 800)),
+        ({"LastJobStatus": 2, "JobTimeLimit": 790}, ("timeout", 900, 800)),
+        ({"LastJobStatus": 2, "JobTimeLimit": 810}, ("cancelled", 900, 800)),
         ({"LastJobStatus": 4, "CompletionDate": 130}, ("completed", 130, 30)),
     ],
 )

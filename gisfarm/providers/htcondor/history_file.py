@@ -14,7 +14,7 @@ from gisfarm.history.record import JobRecord
 from gisfarm.history.recorder import record_of
 from gisfarm.providers.htcondor import jobs
 from gisfarm.providers.htcondor.ads import Ad, number, text
-from gisfarm.providers.htcondor.names import id_suffix, queue_named
+from gisfarm.providers.htcondor.names import id_suffix, pool_settings, queue_named
 from gisfarm.providers.htcondor.settings import HtcondorSettings
 
 _SPELLING = {name.lower(): name for name in (*jobs.END_ATTRIBUTES, "GlobalJobId")}
@@ -110,7 +110,11 @@ class HistoryFileReader(Reader):
 
     @cached_property
     def _settings(self) -> HtcondorSettings:
-        sections = (one.section(HtcondorSettings) for one in self.origin.settings.jobmanagers)
+        sections = (
+            pool_settings(one)
+            for one in self.origin.settings.jobmanagers
+            if one.provider in (None, self.lrms_type)
+        )
         return next((one for one in sections if one.queues), HtcondorSettings())
 
     def _place(self, schedd: str) -> tuple[str, str]:

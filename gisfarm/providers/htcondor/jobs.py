@@ -38,6 +38,8 @@ _STATES: dict[int | None, JobState] = {
     TRANSFERRING: "running",
     SUSPENDED: "suspended",
 }
+# Of each slot in a list such as `slot1_2@n1,slot1@n2`.
+_HOST = re.compile(r"(?:[^,\s]*@)?([^,\s@]+)")
 # The scheduler and local universes run beside the schedd.
 _SLOTLESS_UNIVERSES = (7, 12)
 _PARALLEL_UNIVERSE = 11
@@ -69,19 +71,16 @@ def id_of(ad: Ad) -> str | None:
     return f"{cluster}.{process}" if type(cluster) is int and type(process) is int else None
 
 
-def job_from(ad: Ad, local_id: str, queues: tuple[str, ...], schedd_host: str, now: int) -> Job:
-    get = ad.get
-    status = number(get("JobStatus"))
+def kind_from(ad: Ad, queues: tuple[str, ...], schedd_host: str, now: int) -> Job:
+    """A listed job, but for what only it has: see `ListedJobs`."""
+    status = number(ad.get("JobStatus"))
     state, reason = _STATES.get(status, "unknown"), None
     if status == HELD:
-        reason = _HOLDS.get(number(get("HoldReasonCode")), "held")
-    elif status == IDLE and "DeferralTime" in ad and (number(ad["DeferralTime"]) or 0) > now:
+        reason = _HOLDS.get(number(ad.get("HoldReasonCode")), "held")
+    elif status == IDLE and (number(ad.get("DeferralTime")) or 0) > now:
         state, reason = "held", DEFERRED
-    job = _described(ad, local_id, state, queues, reason)
-    if status not in ON_A_SLOT:
-        return job
-    start = number(get("JobCurrentStartDate")) or None
-    return _started(job, ad, schedd_host, start, start and max(now - start, 0))
+    job = _described(ad, "", state, queues, reason)
+    return _started(job, ad, schedd_host, None, None) if status in ON_A_SLOT else job
 
 
 def finished_from(
@@ -104,6 +103,9 @@ def finished_from(
     if not has_exited and (lasted := number(get("LastRemoteWallClockTime"))) is not None:
         end = min(end, start + lasted) if get("LastJobStatus") not in ON_A_SLOT else end
     job = _started(job, ad, schedd_host, start, end - start)
+    # ARC enforces its limit by a periodic_remove.
+    if outcome == "cancelled" and 0 < (number(get("JobTimeLimit")) or 0) <= end - start:
+        outcome = "timeout"
     user, system = number(get("RemoteUserCpu")), number(get("RemoteSysCpu"))
     kilobytes = number(get("ResidentSetSize_RAW")) or number(get("ResidentSetSize"))
     return FinishedJob(
@@ -123,30 +125,20 @@ def _described(
 ) -> Job:
     """What is known of a job before it starts. Equal names share their memory."""
     get = ad.get
-    user = text(get("Owner"))
-    name = text(get("JobBatchName")) or text(get("JobDescription")) or _program(ad)
-    account = _account(ad) if "AcctGroup" in ad or "AccountingGroup" in ad else None
-    cpus, gpus, limit = number(get("RequestCpus")), None, None
-    if "RequestGPUs" in ad:
-        gpus = number(ad["RequestGPUs"]) or None
-    if get("JobUniverse") == _PARALLEL_UNIVERSE:
-        cpus, gpus = _on_all_slots(ad, cpus), _on_all_slots(ad, gpus)
-    if not ad.keys().isdisjoint(_TIME_LIMITS):
-        limit = min(filter(None, map(number, map(get, _TIME_LIMITS))), default=None)
+    user, account = text(get("Owner")), _account(ad)
     return Job(
         local_id,
         state,
         queues,
-        user and intern(user),
-        None,
-        account and intern(account),
-        name and intern(name),
-        cpus,
-        number(get("QDate")) or None,
-        time_limit_seconds=limit,
+        user=user and intern(user),
+        account=account and intern(account),
+        name=text(get("JobBatchName")) or name_from(get("JobDescription"), get("Cmd")),
+        cpus=_on_all_slots(ad, number(get("RequestCpus"))),
+        submit_time=number(get("QDate")) or None,
+        time_limit_seconds=min(filter(None, map(number, map(get, _TIME_LIMITS))), default=None),
         pending_reason=reason,
-        grid=identity_of(ad) if "x509UserProxySubject" in ad or "AuthTokenIssuer" in ad else None,
-        gpus=gpus,
+        grid=identity_of(ad),
+        gpus=_on_all_slots(ad, number(get("RequestGPUs"))) or None,
     )
 
 
@@ -156,11 +148,10 @@ def _started(job: Job, ad: Ad, schedd_host: str, start: int | None, wall: int | 
     slots = text(get("AllRemoteHosts")) or text(get("RemoteHost")) or text(get("LastRemoteHost"))
     if get("JobUniverse") in _SLOTLESS_UNIVERSES:
         slots = schedd_host
-    hosts = (intern(slot.rpartition("@")[2]) for slot in re.findall(r"[^,\s]+", slots or ""))
     return job._replace(
         start_time=start,
         wall_seconds=wall,
-        hosts=tuple(dict.fromkeys(filter(None, hosts))),
+        hosts=hosts_of(slots),
         cpus=_on_all_slots(ad, number(get("CpusProvisioned"))) or job.cpus,
         gpus=_on_all_slots(ad, number(get("GPUsProvisioned"))) or job.gpus,
     )
@@ -171,8 +162,15 @@ def _on_all_slots(ad: Ad, each: int | None) -> int | None:
     return each and number(each * (slots or 1))
 
 
-def _program(ad: Ad) -> str | None:
-    return (text(ad.get("Cmd")) or "").rpartition("/")[2] or None
+def hosts_of(slots: str | None) -> tuple[str, ...]:
+    hosts = _HOST.findall(slots or "")
+    return (intern(hosts[0]),) if len(hosts) == 1 else tuple(dict.fromkeys(map(intern, hosts)))
+
+
+def name_from(description: object, program: object) -> str | None:
+    """Of a job that has no JobBatchName."""
+    name = text(description) or (text(program) or "").rpartition("/")[2]
+    return intern(name) if name else None
 
 
 def _account(ad: Ad) -> str | None:

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from gisfarm.errors import CollectionError, Finding
 from gisfarm.model import Farm, Job, Node, Problem, Queue, Server
 from gisfarm.providers.base import Aliases, Provider
-from gisfarm.providers.htcondor.names import DEFAULT_QUEUE, id_suffix
+from gisfarm.providers.htcondor.names import DEFAULT_QUEUE, id_suffix, pool_settings
 from gisfarm.providers.htcondor.pool import Pool, is_same_name, read_pool
 from gisfarm.providers.htcondor.schedd import Schedd
 from gisfarm.providers.htcondor.settings import HtcondorSettings
@@ -112,7 +113,7 @@ class HtcondorProvider(Provider):
 
     @cached_property
     def _own_settings(self) -> HtcondorSettings:
-        return self.settings.section(HtcondorSettings)
+        return pool_settings(self.settings)
 
     @cached_property
     def _pool(self) -> Pool:
@@ -171,7 +172,7 @@ class HtcondorProvider(Provider):
 
 
 def _in_few_queues(jobs: list[Job], settings: HtcondorSettings) -> list[Job]:
-    counts = Counter(job.queues for job in jobs)
+    counts = Counter(map(attrgetter("queues"), jobs))
     if settings.queues or len(counts) <= _MOST_QUEUES_FROM_JOBS:
         return jobs
     kept = set(sorted(counts, key=lambda one: (-counts[one], one))[:_MOST_QUEUES_FROM_JOBS])

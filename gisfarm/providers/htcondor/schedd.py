@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from gisfarm.errors import CollectionError
 from gisfarm.model import FinishedJob, GridIdentity, Job, Problem
 from gisfarm.providers.htcondor import jobs
-from gisfarm.providers.htcondor.ads import Ad, Listing, is_expression, number, text
+from gisfarm.providers.htcondor.ads import Ad, Listing, number, text
 from gisfarm.providers.htcondor.identity import CE_PROGRAM, Route, routed_identities
+from gisfarm.providers.htcondor.listed_jobs import EVALUATED, ListedJobs
 from gisfarm.providers.htcondor.names import queue_named
 from gisfarm.providers.htcondor.settings import HtcondorSettings
 from gisfarm.runner import Runner
 from gisfarm.runner.base import CUT_OFF
 
 FACTORY_ATTRIBUTES = ("ClusterId", "TotalSubmitProcs", "JobMaterializeNextProcId")
-_EVALUATED = ("RequestCpus", "RequestGPUs", "DeferralTime")
-EVALUATED_ROW = re.compile(rf"(\d+) (\d+)((?: (?:-?\d+|undefined|error)){{{len(_EVALUATED)}}}) *")
+EVALUATED_ROW = re.compile(rf"(\d+) (\d+)((?: (?:-?\d+|undefined|error)){{{len(EVALUATED)}}}) *")
 _HAS_ENDED = f"JobStatus == {jobs.REMOVED} || JobStatus == {jobs.COMPLETED}"
 _NOT_INSTALLED = 127
 _KEEPS_NO_HISTORY = re.compile("HISTORY is (?:unset|undefined|not defined)")
@@ -53,30 +53,18 @@ class Schedd:
         self._queue_tuples: dict[str, tuple[str]] = {}
 
     def read_jobs(self) -> None:
-        found: dict[str, Job] = {}
-        with_expressions: set[int] = set()
-        now, unreadable = self._runner.now, 0
+        listed, unreadable = ListedJobs(self.suffix, self._host, self._runner.now), 0
         for queue, listing in self._listings(jobs.JOB_ATTRIBUTES):
-            for ad in listing:
-                if not (own_id := jobs.id_of(ad)):
-                    unreadable += 1
-                    continue
-                if (status := ad.get("JobStatus")) in jobs.ENDED:
-                    self._lists_ended_jobs = True
-                    continue
-                queues = self._queues(queue, ad)
-                job = jobs.job_from(ad, own_id + self.suffix, queues, self._host, now)
-                if status in jobs.ON_A_SLOT:
-                    if "RemoteHost" in ad and "RemotePool" not in ad:
-                        self.machines.update(set(job.hosts) - {self._host})
-                elif (job.cpus is None or "RequestGPUs" in ad or "DeferralTime" in ad) and any(
-                    map(is_expression, map(ad.get, _EVALUATED))
-                ):
-                    with_expressions.add(ad["ClusterId"])
-                found[job.local_id] = self._routed(job, ad) if "RoutedFromJobId" in ad else job
+            listed.add(listing, partial(self._queues, queue))
             unreadable += listing.unreadable
-        if with_expressions:
-            self._evaluate(found, with_expressions)
+        found, unreadable = listed.by_id, unreadable + listed.unreadable
+        self.machines = listed.machines - {self._host}
+        self._lists_ended_jobs = listed.has_ended_jobs
+        for local_id, source in listed.sources.items():
+            if local_id in found:
+                found[local_id] = self._routed(found[local_id], source)
+        if listed.clusters_with_expressions:
+            self._evaluate(found, listed.clusters_with_expressions)
         if unreadable:
             self.problems.append(Problem(f"`condor_q` printed unreadable jobs: {unreadable}"))
         self.jobs = list(found.values())
@@ -94,7 +82,8 @@ class Schedd:
             if own_id and _left_at(ad) >= since and own_id + self.suffix not in listed:
                 queues = self._queues(queue, ad)
                 if one := jobs.finished_from(ad, own_id + self.suffix, queues, self._host):
-                    self.finished.append(one._replace(job=self._routed(one.job, ad)))
+                    job = self._routed(one.job, ad.get("RoutedFromJobId"))
+                    self.finished.append(one._replace(job=job))
 
     def count_unmade_jobs(self) -> int:
         """Those that its factories have yet to make."""
@@ -171,11 +160,11 @@ class Schedd:
         # The newest last, since an id may have been used before the queue was lost.
         return ((queues.get(jobs.id_of(ads[place])), ads[place]) for place in reversed(recent))
 
-    def _routed(self, job: Job, ad: Ad) -> Job:
+    def _routed(self, job: Job, source: object) -> Job:
         """The job with the identity of the CE's job that it is a copy of."""
-        if not self._is_own or not (source := text(ad.get("RoutedFromJobId"))):
+        if not self._is_own or not text(source):
             return job
-        identity = self._ce_identities.get((job.user, source, jobs.id_of(ad)))
+        identity = self._ce_identities.get((job.user, source, job.local_id))
         return job._replace(grid=identity) if identity else job
 
     @cached_property
