@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote
 
+from gisfarm.config.providers import grid_name
 from gisfarm.config.settings import Settings
 
 _DEFAULTS = {
@@ -35,7 +36,7 @@ def id_part(name: str) -> str:
 def endpoint_of(settings: Settings, jobmanager: str, lrms: str, contact: str | None) -> Endpoint:
     """From `glue.endpoint_url`, else the jobmanager's `contact`, else the gateway's default."""
     names = {"site": settings.site_name, "host": settings.host_name}
-    names.update(jobmanager=jobmanager, lrms=lrms)
+    names.update(jobmanager=jobmanager, lrms=grid_name(lrms))
     parts = {key: id_part(name) for key, name in names.items()}
     url = settings.glue.endpoint_url and settings.glue.endpoint_url.format(**parts)
     url = url or (contact if contact and "://" in contact else None)

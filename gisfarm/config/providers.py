@@ -44,6 +44,11 @@ def built_in() -> dict[str, EntryPoint]:
     return dict(sorted(points, key=lambda item: (item[1].order, item[0])))
 
 
+def grid_name(name: str) -> str:
+    """A batch system's name in GLUE, from which clients such as DIRAC make those of queues."""
+    return (name in built_in() and built_in()[name].grid_name) or name
+
+
 def own_job() -> tuple[str, OwnJob] | None:
     """The batch system and the job that this process is in. No provider is imported for it."""
     for name in built_in():

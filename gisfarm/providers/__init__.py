@@ -12,3 +12,5 @@ class EntryPoint(NamedTuple):
     program: str
     # Lower is tried first: one that ships imitations of others' commands must come before them.
     order: int
+    # What gateways and their clients call it, where that is not the folder's name.
+    grid_name: str = ""

@@ -88,6 +88,24 @@ def test_dirac_finds_an_htcondor_ce(site):
     assert (endpoint.split("_")[0], endpoint.rsplit(".", 1)[1]) == ("ce.example.org", "HTCondorCE")
 
 
+@pytest.mark.parametrize(
+    ("endpoint_type", "product", "ce_id"),
+    [
+        ("arc", "condor", "443/nordugrid-condor-short"),
+        ("htcondor-ce", "htcondor", "9619/ce.example.org-condor-short"),
+    ],
+)
+def test_htcondor_has_the_names_that_its_gateways_give_it(render, endpoint_type, product, ce_id):
+    snapshot = sample_snapshot(sample_farm(lrms_type="htcondor"))
+    lines = render(f"glue: {{endpoint_type: {endpoint_type}}}", snapshot).splitlines()
+    assert {
+        "GLUE2ManagerID: urn:ogf:ComputingManager:ce.example.org:jobmanager-slurm:condor",
+        f"GLUE2ManagerProductName: {product}",
+        f"GlueCEUniqueID: ce.example.org:{ce_id}",
+        "GlueCEInfoLRMSType: condor",
+    }.issubset(lines)
+
+
 def test_dirac_survives_a_gram_endpoint(site):
     assert "." in dirac(site())[0]["GLUE2ShareEndpointForeignKey"]
 

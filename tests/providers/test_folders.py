@@ -10,6 +10,18 @@ from gisfarm.config.providers import built_in
 from tests.support.command import CHECKOUT
 
 PACKAGE = CHECKOUT / "gisfarm"
+NAMESAKES = {
+    # The format of job events is PBS's, whichever batch system they come from.
+    ("events/payloads.py", "pbs"),
+    # A word of the job descriptions that gateways take.
+    ("gateway_helper/descriptions.py", "pbs"),
+    # The package that evaluates ClassAds.
+    ("matching/formulas.py", "htcondor"),
+    # The HTCondor-CE, a gateway to any batch system.
+    ("config/endpoints.py", "htcondor"),
+    ("config/glue.py", "htcondor"),
+    ("schemas/glue/names.py", "htcondor"),
+}
 
 
 def words_of_code(source):
@@ -40,8 +52,7 @@ def test_no_other_code_names_a_batch_system_or_its_program():
         # The strings of the attribute table are the manual's reference, and give examples.
         if folders.isdisjoint(file.parents) and file.name != "attributes.py"
         for line, word in words_of_code(file.read_text())
-        # The format of job events is PBS's, whichever batch system they come from.
-        if word in names and (file.name, word) != ("payloads.py", "pbs")
+        if word in names and (file.relative_to(PACKAGE).as_posix(), word) not in NAMESAKES
     ]
     assert found == []
 

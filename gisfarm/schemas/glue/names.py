@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 from gisfarm.config import Settings
 from gisfarm.config.endpoints import endpoint_of, id_part
+from gisfarm.config.providers import grid_name
 from gisfarm.errors import ConfigError
 from gisfarm.model import Snapshot
 
@@ -80,13 +81,16 @@ class Names:
         settings = replace(settings, site=snapshot.site, host=snapshot.host)
         endpoint = endpoint_of(settings, snapshot.name, snapshot.farm.lrms_type, snapshot.contact)
         self.type, self.url, self.host, self.port = endpoint
+        self.lrms = grid_name(snapshot.farm.lrms_type)
+        # GridPP's DIRAC takes a site for an HTCondor-CE if its product is HTCondor, and only then.
+        self.product = snapshot.farm.lrms_type if self.type == "htcondor-ce" else self.lrms
         self._parts = {
             "ce": id_part(endpoint.host),
             "port": str(endpoint.port),
             "site": id_part(snapshot.site),
             "host": id_part(snapshot.host),
             "jobmanager": id_part(snapshot.name),
-            "lrms": id_part(snapshot.farm.lrms_type),
+            "lrms": id_part(self.lrms),
         }
         glue = settings.glue
         self.gateway = GATEWAYS[endpoint.type]
@@ -96,7 +100,7 @@ class Names:
             self._fill(glue.service_id) if glue.service_id else self.urn("ComputingService")
         )
         self.endpoint = self._fill(glue.endpoint_id or self.gateway.endpoint_id)
-        self.manager = self.urn("ComputingManager", snapshot.farm.lrms_type)
+        self.manager = self.urn("ComputingManager", self.lrms)
         self.interface = glue.interface_name or self.gateway.interface_name
         self.version = glue.endpoint_version or snapshot.gram_version
 
