@@ -166,10 +166,29 @@ def test_pbs_gpu_models_and_reasons_in_an_anonymous_recording(torque):
         assert "ann" not in (server.answers.update({line: anonymous}) or anonymous)
 
 
-def test_an_lsf_with_no_closed_host_is_not_asked_for_comments():
-    cluster = Cluster("openlava")
+def test_an_lsf_with_no_closed_or_partly_used_host_is_not_asked_for_details():
+    cluster = Cluster("openlava").replace(" ok ", " closed_Full ", "bhosts -w")
     assert set(told(cluster.collect()).values()) == {("busy", None), ("idle", None)}
     assert "bhosts -l" not in cluster.calls
+
+
+@pytest.mark.parametrize(("left", "reserved", "free"), [("0M", "23G", 0), ("1G", "22G", 1)])
+def test_an_lsf_host_with_no_memory_left_has_no_free_slot(left, reserved, free):
+    cluster, aliases = Cluster(), Aliases()
+    cluster.replace("23G      1", f"{left}      1", "bhosts -l")
+    cluster.replace("0M      -", f"{reserved}      -", "bhosts -l")
+    for _ in ("as it is", "anonymous"):
+        nodes = cluster.collect().nodes
+        assert [(one.usable, one.free_cpus) for one in (nodes[0], nodes[3])] == [
+            (True, free),
+            (True, 2),
+        ]
+        cluster.answers = {
+            line: cluster.provider.anonymize(
+                tuple(shlex.split(line)), cluster.answers[line], aliases
+            )
+            for line in dict.fromkeys(cluster.calls)
+        }
 
 
 def test_the_recorded_volclava():

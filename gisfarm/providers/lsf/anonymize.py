@@ -34,7 +34,7 @@ class Anonymizer:
             "bqueues -l": self._queues,
             "bqueues -w": lambda text: self._table(text, ("QUEUE_NAME", "NJOBS")),
             "bhosts": lambda text: self._table(text, nodes.BATCH_COLUMNS, "RSV"),
-            "bhosts -l": self._comments,
+            "bhosts -l": self._host_details,
             "bhosts -gpu": self._gpus,
             "lshosts": lambda text: self._table(text, nodes.MACHINE_COLUMNS),
             "bmgroup": lambda text: self._groups(text, "host", "hostgroup"),
@@ -76,8 +76,11 @@ class Anonymizer:
                 row["HOST_NAME"] = self._alias("host", row["HOST_NAME"])
             yield " ".join(row.get(column, "-") for column in (*columns, *optional))
 
-    def _comments(self, text: str) -> Iterator[str]:
-        yield "(all but the comments left out)"
+    def _host_details(self, text: str) -> Iterator[str]:
+        yield "(all left out but the comments, and which hosts have no memory left)"
+        for host in sorted(nodes.parse_hosts_without_memory(text)):
+            yield f"HOST  {self._alias('host', host)}"
+            yield f" {nodes.LOAD}\n mem\n Total 0M\n Reserved 1M\n"
         for host, comment in nodes.parse_comments(text).items():
             yield f"HOST  {self._alias('host', host)}"
             yield f" {nodes.COMMENT} {self._alias('reason', comment)}\n"

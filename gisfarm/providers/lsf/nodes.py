@@ -30,6 +30,7 @@ _REASONS = {
     "closed_ego": "not allocated to LSF by EGO",
 }
 COMMENT = "ADMIN ACTION COMMENT:"
+LOAD = "CURRENT LOAD USED FOR SCHEDULING:"
 
 
 class BatchHost(NamedTuple):
@@ -40,6 +41,12 @@ class BatchHost(NamedTuple):
     taken_slots: int
     # Being gathered for a job that still waits.
     reserved_slots: int
+    # Whether its jobs have reserved all of its memory.
+    lacks_memory: bool = False
+
+    @property
+    def is_partly_used(self) -> bool:
+        return self.status == "ok" and 0 < self.taken_slots != self.max_slots
 
 
 class Machine(NamedTuple):
@@ -90,6 +97,20 @@ def parse_comments(text: str) -> dict[str, str]:
     return comments
 
 
+def parse_hosts_without_memory(text: str) -> set[str]:
+    """From `bhosts -l`, whose Total is what is left once the reservations are taken off."""
+    hosts = set()
+    for block in re.split(r"(?m)^HOST +", text)[1:]:
+        header, *rows = block.partition(LOAD)[2].strip().split("\n")[:3]
+        memory = {
+            label: megabytes(dict(zip(header.split(), values)).get("mem", "").lstrip("*"))
+            for label, *values in filter(None, map(str.split, rows))
+        }
+        if memory.get("Total") == 0 and memory.get("Reserved"):
+            hosts.add(block.split(maxsplit=1)[0])
+    return hosts
+
+
 def parse_gpus(text: str) -> dict[str, tuple[GPUModel, ...]]:
     """From `bhosts -gpu -w`, which names a host in the row of its first GPU alone."""
     rows = table(re.sub(r"(?m)^[ \t]+(?=\S)", '" ', text), ("HOST_NAME", "MODEL", "NJOBS"))
@@ -133,7 +154,7 @@ def _node(
     # Also ok_Powered: asleep, and woken for a job.
     is_open = host.status.partition("_")[0] == "ok"
     free: int | None = 0
-    if is_open:
+    if is_open and not host.lacks_memory:
         free = None if slots is None else max(0, slots - host.taken_slots - booked)
     is_full = host.status == "closed" and slots is not None and host.taken_slots >= slots
     usable = is_open or host.status in _OCCUPIED or is_full

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -83,8 +84,7 @@ class LsfProvider(Provider):
         machines = read(lshosts, nodes.parse_machines)
         farm_queues, batch_hosts = self._queues_and_hosts(records, machines)
         reservations, booked = self._reservations()
-        is_any_closed = any(host.status in nodes.CLOSED_BY_HAND for host in batch_hosts)
-        comments = self._of_hosts(["-l"], nodes.parse_comments) if is_any_closed else {}
+        batch_hosts, comments = self._with_details(batch_hosts)
         gpus = self._of_hosts(["-gpu", "-w"], nodes.parse_gpus) if product.has_json else {}
 
         listing, command = self._list_jobs(with_finished=finished_since is not None)
@@ -233,6 +233,18 @@ class LsfProvider(Provider):
                     raise
         command = self._start("bhosts", "-w")
         return read(command, nodes.parse_batch_hosts), command
+
+    def _with_details(
+        self, hosts: list[nodes.BatchHost]
+    ) -> tuple[list[nodes.BatchHost], dict[str, str]]:
+        """The hosts with their memory, and admins' comments, where either can matter."""
+        if any(host.status in nodes.CLOSED_BY_HAND or host.is_partly_used for host in hosts):
+            with suppress(CollectionError):
+                text = read(self._start("bhosts", "-l"), str)
+                lacking = nodes.parse_hosts_without_memory(text)
+                hosts = [host._replace(lacks_memory=host.name in lacking) for host in hosts]
+                return hosts, nodes.parse_comments(text)
+        return hosts, {}
 
     def _of_hosts(self, options: list[str], parse: Callable[[str], dict[str, T]]) -> dict[str, T]:
         """What stays unknown without an answer. To have no GPUs is an error to `bhosts`."""
