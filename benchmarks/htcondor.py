@@ -11,6 +11,7 @@ from tests.support.command import wait_for
 from tests.support.directory import PrivateDirectory
 from tests.support.htcondor import CondorLab
 
+PER_FACTORY = 5000
 BARE = [
     "condor_q",
     "-allusers",
@@ -21,10 +22,18 @@ BARE = [
 ]
 
 
-def load(pool, count):
+def load(pool, count, *more):
     """One cluster of jobs that no machine can take, each with its own name. Returns its id."""
     lines = ("request_cpus = 16", '+JobBatchName = "job-$(ClusterId)-$(ProcId)"')
-    return pool.submit("bulk", *lines, count=count).partition(".")[0]
+    return pool.submit("bulk", *lines, *more, count=count).partition(".")[0]
+
+
+def load_by_factories(pool, count):
+    """A schedd makes jobs many times faster than it takes them from condor_submit."""
+    for made in range(0, count, PER_FACTORY):
+        size = min(count - made, PER_FACTORY)
+        last = f"{load(pool, size, f'max_materialize = {size}')}.{size - 1}"
+        pool.wait_for_status(last, 1)
 
 
 def churn(pool, clusters, third):
@@ -40,7 +49,7 @@ def measure(size, rounds, folder):
     with CondorLab() as pool, PrivateDirectory(folder / "state", "") as directory:
         third = max(round(size * CHANGED / 3), 1)
         clusters = [load(pool, third) for _ in range(2 * rounds)]
-        load(pool, size - 2 * rounds * third)
+        load_by_factories(pool, size - 2 * rounds * third)
         compare("htcondor", BARE, {**pool.env, **directory.env}, churn(pool, clusters, third))
         assert len(directory.search("(objectClass=farmJob)", "1.1")) == size
 
