@@ -5,26 +5,33 @@ of the scored jobs apart, to show that no single episode carries the result. By 
 are LPC-EGEE, CEA-Curie and SDSC-Par from the Parallel Workloads Archive (Feitelson, Tsafrir and
 Krakov, 2014), in ../shared/public/traces.
 
-The cost is that of the estimating step of a run with 100,000 jobs in 20 queues, submitted over a
-week, of which 5,000 have just started. It is shown beside comparing the same jobs with those of
-the run before, which every run does. The history holds a million jobs.
+The figures are the table's. Its loss is divided by that of the queue's bound, which is release
+1.0's, and by that of the rolling quantile.
+
+The cost is all that waits add to a run: learning, their memory, and comparing and storing the jobs'
+expected starts. The run has 100,000 jobs of 6 sizes in 20 queues, submitted over a week, of which
+5,000 have just started. The history holds a million jobs.
 """
 
+import argparse
+import gc
 import os
 import random
 import statistics
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from gisfarm.config.settings import Settings
 from gisfarm.history.record import JobRecord
 from gisfarm.history.store import open_history
-from gisfarm.model import Queue
+from gisfarm.model import Job, Queue
 from gisfarm.model.changes import compare_jobs
 from gisfarm.model.lifecycle import lifecycle_of
-from gisfarm.waits import WaitMemory, add_wait_estimates
+from gisfarm.snapshots import decode_snapshot, encode_snapshot
+from gisfarm.waits import WaitMemory, add_expected_starts, add_wait_estimates
 from gisfarm.waits.scoring import ESTIMATOR, forecasts, score
 from gisfarm.waits.traces import queues_of_trace
 from tests.support.command import CHECKOUT
@@ -35,10 +42,11 @@ QUEUES = [f"queue{number}" for number in range(20)]
 
 
 def figures_of(made):
-    figures = {method: one.figures() for method, one in score(made).items()}
-    ours = figures.pop(ESTIMATOR)
-    ours["best_hit"] = max(one["hit"] or 0 for one in figures.values())
-    ours["loss_ratio"] = ours["pinball_minutes"] / figures["rolling_quantile"]["pinball_minutes"]
+    scores = score(made)
+    ours, queue = scores.job_figures(), scores.methods[ESTIMATOR].figures()
+    rolling = scores.methods["rolling_quantile"].figures()
+    ours["to_queue"] = ours["pinball_minutes"] / queue["pinball_minutes"]
+    ours["to_rolling"] = ours["pinball_minutes"] / rolling["pinball_minutes"]
     return ours
 
 
@@ -50,9 +58,9 @@ def halves(made):
 
 def show(name, figures):
     print(
-        f"{name:32} {figures['coverage']:8.1%} {figures['pinball_minutes']:8.1f}"
-        f" {figures['loss_ratio']:6.2f} {figures['hit']:7.1%} {figures['best_hit']:9.1%}"
-        f" {figures['hit_long'] or 0:9.1%}"
+        f"{name:32} {figures['coverage']:8.1%} {figures['coverage_large']:6.1%}"
+        f" {figures['pinball_minutes']:8.1f} {figures['to_queue']:8.3f}"
+        f" {figures['to_rolling']:10.2f} {figures['hit']:6.1%} {figures['hit_long'] or 0:9.1%}"
     )
 
 
@@ -62,7 +70,7 @@ def verdict(what, figure, target, met):
 
 
 def accuracy(paths):
-    print(f"{'':32} coverage  pinball  ratio     hit  best base  hit long")
+    print(f"{'':32} coverage  large  pinball  / queue  / rolling    hit  hit long")
     results = []
     for path in paths:
         made = [forecast for jobs in queues_of_trace(path) for forecast in forecasts(jobs)]
@@ -70,19 +78,19 @@ def accuracy(paths):
         show(path.name, results[-1])
         for name, half in zip(("  earlier half", "  later half"), halves(made)):
             show(name, figures_of(half))
-    coverage = min(one["coverage"] for one in results)
-    ratios = [one["loss_ratio"] for one in results]
+    least, most = (pick(one["coverage"] for one in results) for pick in (min, max))
+    large = min(one["coverage_large"] for one in results)
+    ratios = [one["to_queue"] for one in results]
     mean = statistics.geometric_mean(ratios)
-    lag = 100 * max(one["best_hit"] - one["hit"] for one in results)
-    long_hits = sum((one["hit_long"] or 0) >= 0.25 for one in results)
     return [
-        verdict("Least coverage", f"{coverage:.1%}", "93% or more", coverage >= 0.93),
-        verdict("Worst loss ratio", f"{max(ratios):.2f}", "below 1", max(ratios) < 1),
-        verdict("Geometric mean of loss ratios", f"{mean:.2f}", "0.8 or less", mean <= 0.8),
-        verdict("Most points behind the best baseline", f"{lag:.2f}", "1 or less", lag <= 1),
         verdict(
-            "Traces with 25% of long waits hit", long_hits, "2", long_hits >= min(2, len(paths))
+            "Coverage", f"{least:.1%} to {most:.1%}", "94% to 98%", 0.94 <= least <= most <= 0.98
         ),
+        verdict("Least coverage of large jobs", f"{large:.1%}", "93% or more", large >= 0.93),
+        verdict(
+            "Worst loss against the queue's", f"{max(ratios):.3f}", "1 or less", max(ratios) <= 1
+        ),
+        verdict("Geometric mean of those", f"{mean:.3f}", "0.8 or less", mean <= 0.8),
     ]
 
 
@@ -101,43 +109,68 @@ def fill_history(settings):
             )
 
 
-def cost(settings):
+def cost(settings, run_seconds):
     fill_history(settings)
     chance = random.Random(1)
     submits = sorted(NOON - chance.randrange(1, WEEK) for _ in range(100_000))
     jobs = [
-        sample_job(str(number), queue=chance.choice(QUEUES), submit_time=submit_time)
+        sample_job(
+            str(number),
+            queue=chance.choice(QUEUES),
+            submit_time=submit_time,
+            cpus=chance.choice([1, 1, 8, 64]),
+            time_limit_seconds=chance.choice([3600, 86400]),
+        )
         for number, submit_time in enumerate(submits)
     ]
-    before, estimating, comparing = (), [], []
+    before, plain, costs, rewritten = (), (), [], []
     for run in range(6):
         now, starting = NOON + 300 * run, slice(5000 * run, 5000 * (run + 1))
         jobs[starting] = [j._replace(state="running", start_time=now - 9) for j in jobs[starting]]
-        farm = sample_farm(queues=tuple(map(Queue, QUEUES)), jobs=tuple(jobs))
-        began = time.process_time()
-        before, changes = compare_jobs(before, farm.jobs)
-        compared = time.process_time()
+        # As from a provider, no job is the same object as in the run before.
+        farm = sample_farm(queues=tuple(map(Queue, QUEUES)), jobs=tuple(map(Job._make, jobs)))
         snapshot = sample_snapshot(farm, collected_at=now)
+        farm.job_counts()
+        began = time.process_time()
+        plain, needed = compare_jobs(plain, farm.jobs)
+        lifecycle = lifecycle_of(snapshot, needed)
+        plain = stored_and_loaded(snapshot)
+        without = time.process_time()
+        current, changes = compare_jobs(before, farm.jobs)
+        lifecycle = lifecycle_of(snapshot, changes)
         memory = WaitMemory(settings.state_path, snapshot)
-        add_wait_estimates(settings, snapshot, lifecycle_of(snapshot, changes), memory)
+        estimated = add_wait_estimates(settings, snapshot, lifecycle, memory).farm
+        farm, changes = add_expected_starts(
+            replace(estimated, jobs=current), changes, memory.learnt, now
+        )
         memory.save()
-        estimating.append(time.process_time() - compared)
-        comparing.append(compared - began)
-    steady = statistics.median(estimating[1:])
-    figure = f"{steady:.3f} s of CPU, {steady / statistics.median(comparing[1:]):.1f} x comparing"
-    print(f"First run, which replays the history: {estimating[0]:.2f} s of CPU")
-    return verdict("Steady run", figure, "about 0.1 s", steady < 0.12)
+        before = stored_and_loaded(replace(snapshot, farm=farm))
+        costs.append(time.process_time() - without - (without - began))
+        rewritten.append(len(changes.changed) - len(needed.changed))
+    steady = statistics.median(costs[1:])
+    print(f"First run, which replays the history: {costs[0]:.2f} s of CPU")
+    print(f"Jobs rewritten for their expected start alone: at most {max(rewritten)} in a run")
+    figure = f"{steady:.3f} s of CPU, {steady / run_seconds:.1%} of {run_seconds} s"
+    return verdict("Steady run", figure, "5% or less", steady <= 0.05 * run_seconds)
+
+
+def stored_and_loaded(snapshot):
+    return decode_snapshot(encode_snapshot(snapshot)).farm.jobs
 
 
 def main():
-    bundled = sorted((CHECKOUT.parent / "shared/public/traces").glob("*.swf.gz"))
-    paths = list(map(Path, sys.argv[1:])) or bundled
+    parser = argparse.ArgumentParser()
+    parser.add_argument("traces", nargs="*", type=Path)
+    parser.add_argument("--run-seconds", type=float, default=4.8, help="from benchmarks.publish")
+    args = parser.parse_args()
+    paths = args.traces or sorted((CHECKOUT.parent / "shared/public/traces").glob("*.swf.gz"))
+    gc.disable()  # As in `publish`.
     if not paths:
         print("No traces were found, so accuracy is not scored: name SWF files as arguments.")
     met = accuracy(paths) if paths else []
     with tempfile.TemporaryDirectory() as folder:
         os.environ["GISFARM_STATE_DIR"] = folder
-        met.append(cost(Settings()))
+        met.append(cost(Settings(), args.run_seconds))
     return 0 if all(met) else 1
 
 

@@ -20,6 +20,7 @@ from gisfarm.history.store import open_history
 from gisfarm.model import NODE_STATES, Farm, GPUModel, Queue, QueueStatus, Snapshot
 from gisfarm.model.nodes import parse_state_counts, state_counts
 from gisfarm.model.shares import shares_of
+from gisfarm.model.waits import DayScore, achieved
 
 # Each is published with `gisfarm_` before it, and is promised for good.
 METRICS = {
@@ -46,6 +47,9 @@ METRICS = {
     "queue_jobs": "Unfinished jobs. One that waits in several queues counts in each.",
     "queue_estimated_wait_seconds": "The median wait of a new job.",
     "queue_worst_wait_seconds": "The wait that 95% of new jobs should stay within.",
+    "queue_wait_coverage_ratio": "Of the jobs that started in the last 30 days, the fraction that "
+    "did so within the bound published for their size. The aim is 0.95.",
+    "queue_wait_scored_jobs": "How many jobs that fraction is of.",
     "vo_cpus": "CPUs that a VO's running jobs hold and its idle ones ask for. Empty: no VO.",
     "vo_gpus": "Likewise its GPUs.",
     "vo_jobs": "Likewise its jobs.",
@@ -79,7 +83,7 @@ Labels = Mapping[str, str]
 class Sample(NamedTuple):
     metric: str
     # An unknown value is left out, never 0.
-    value: Optional[int]
+    value: Optional[float]
     labels: Labels = MappingProxyType({})
 
 
@@ -122,7 +126,12 @@ def jobmanager_samples(
 
 
 def queue_samples(
-    labels: Labels, status: str, usage: Usage, estimated_wait: int | None, worst_wait: int | None
+    labels: Labels,
+    status: str,
+    usage: Usage,
+    estimated_wait: int | None,
+    worst_wait: int | None,
+    scores: Iterable[DayScore],
 ) -> Iterator[Sample]:
     for one in get_args(QueueStatus):
         yield Sample("queue_status", one == status, {**labels, "status": one})
@@ -132,6 +141,9 @@ def queue_samples(
         yield Sample("queue_nodes", usage.total_nodes, labels)
         yield Sample("queue_estimated_wait_seconds", estimated_wait, labels)
         yield Sample("queue_worst_wait_seconds", worst_wait, labels)
+        jobs, coverage = achieved(scores)
+        yield Sample("queue_wait_coverage_ratio", coverage, labels)
+        yield Sample("queue_wait_scored_jobs", jobs, labels)
 
 
 def maintenance_samples(labels: Labels, coming: Iterable[Maintenance]) -> Iterator[Sample]:
@@ -204,7 +216,7 @@ def format_metrics(samples: Iterable[Sample]) -> str:
     for metric, value, labels in samples:
         if value is not None:
             pairs = ",".join(f'{name}="{one.translate(_ESCAPES)}"' for name, one in labels.items())
-            lines[metric].append(f"gisfarm_{metric}{pairs and '{' + pairs + '}'} {value:d}\n")
+            lines[metric].append(f"gisfarm_{metric}{pairs and '{' + pairs + '}'} {+value}\n")
     return "".join(
         f"# HELP gisfarm_{metric} {METRICS[metric]}\n"
         f"# TYPE gisfarm_{metric} {'counter' if metric.endswith('_total') else 'gauge'}\n"
@@ -252,6 +264,7 @@ def _samples(snapshot: Snapshot) -> Iterator[Sample]:
             _usage(farm, queue),
             queue.estimated_wait_seconds,
             queue.worst_wait_seconds,
+            queue.wait_scores,
         )
 
 

@@ -16,6 +16,7 @@ from gisfarm.cli._arguments import add_filter
 from gisfarm.cli._progress import progress
 from gisfarm.config.loading import load_settings
 from gisfarm.directory.reader import JobFilter, PublishedJob, PublishedJobManager, Reader
+from gisfarm.directory.records import start_as_of
 from gisfarm.errors import EXIT_OK
 from gisfarm.formats import duration, has_unicode, natural_order
 from gisfarm.job_ids import TypedId
@@ -164,6 +165,7 @@ def _columns(jobs: Sequence[PublishedJob]) -> dict[str, list[object]]:
             )
             for job in jobs
         ],
+        "STARTS IN": [_start(job, int(now)) for job in jobs],
         "NAME": [_short(job.name) for job in jobs],
         "WHERE/WHY": [
             job.pending_detail or job.pending_reason or _nodes(job.hosts) or None for job in jobs
@@ -171,10 +173,18 @@ def _columns(jobs: Sequence[PublishedJob]) -> dict[str, list[object]]:
     }
     if jobs[0].site == jobs[-1].site:
         del columns["SITE"]
-    for title in ("USER", "GPUS", "NAME"):
+    for title in ("USER", "GPUS", "STARTS IN", "NAME"):
         if set(columns[title]) == {None}:
             del columns[title]
     return columns
+
+
+def _start(job: PublishedJob, now: int) -> str | None:
+    """Such as `2h-5h plan`: the likely and the worst wait from now, and who says so."""
+    if not (start := start_as_of(job, now)):
+        return None
+    waits = (duration(max(60, round((moment - now) / 60) * 60)) for moment in start[:2])
+    return f"{'-'.join(dict.fromkeys(waits))} {'plan' if start.source == 'plan' else 'est.'}"
 
 
 def _nodes(hosts: Sequence[str]) -> str:

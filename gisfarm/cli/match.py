@@ -91,8 +91,10 @@ def _print_matches(result: MatchResult) -> None:
             one.queue,
             None if one.rank is None else f"{one.rank:.12g}",
             one.free_cpus,
-            duration(one.estimated_wait_seconds),
-            duration(one.worst_wait_seconds),
+            *(
+                duration(wait) + " (queue)" * (wait is not None and one.waits_of == "queue")
+                for wait in (one.estimated_wait_seconds, one.worst_wait_seconds)
+            ),
             one.authorization,
             one.contact,
         ]

@@ -21,7 +21,7 @@ from gisfarm.grid.cache import Cache
 from gisfarm.model import Farm, Problem, Snapshot
 from gisfarm.model.changes import JobChanges, NodeChanges, compare_jobs, compare_nodes
 from gisfarm.model.lifecycle import Lifecycle, lifecycle_of
-from gisfarm.waits import WaitMemory, add_wait_estimates
+from gisfarm.waits import WaitMemory, add_expected_starts, add_wait_estimates
 
 
 class Observation:
@@ -131,7 +131,10 @@ class Observation:
         self._waits = WaitMemory(folder, self.snapshot)
         then = replace(self.snapshot, collected_at=self._batch_time)
         estimated = add_wait_estimates(self._settings, then, self.lifecycle, self._waits)
-        self.snapshot = replace(self.snapshot, farm=estimated.farm)
+        farm, self.changes = add_expected_starts(
+            estimated.farm, self.changes, self._waits.learnt, self._batch_time
+        )
+        self.snapshot = replace(self.snapshot, farm=farm)
 
     # The rest write.
 

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, Optional
 from gisfarm.attributes import JOB, JOBMANAGER, NODE, NUMBERS, QUEUE, Attribute, Kind
 from gisfarm.formats import natural_order
 from gisfarm.ldif import Attributes, Entry, parse_dn
+from gisfarm.model.waits import ExpectedStart, brought_up_to_date
 
 _TIME = re.compile(r"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?(?:[.,]\d+)?(?:Z|([+-]\d\d)(\d\d)?)")
 _PARENT = re.compile(r"(?:[^,\\]|\\.)*,(.*)", re.DOTALL)
@@ -146,6 +147,8 @@ class PublishedQueue(NamedTuple):
     default_wall_seconds: Optional[int]
     offered: bool
     routes: tuple[str, ...]
+    wait_table: tuple[str, ...]
+    wait_scores: tuple[str, ...]
 
 
 @_completed(JOB)
@@ -169,6 +172,9 @@ class PublishedJob(NamedTuple):
     description: Optional[str]
     gpus: Optional[int]
     pending_detail: Optional[str]
+    expected_start: Optional[int]
+    latest_start: Optional[int]
+    expected_start_source: Optional[str]
 
     @property
     def queue(self) -> str:
@@ -307,6 +313,15 @@ def job_of(entry: Entry) -> PublishedJob:
     if values["queues"] != place[2:]:
         values["queues"] = (place.queue, *(one for one in values["queues"] if one != place.queue))
     return PublishedJob._make(values.values())
+
+
+def start_as_of(job: PublishedJob, now: int) -> ExpectedStart | None:
+    """Its expected start, moved on if that has passed."""
+    if job.expected_start is None:
+        return None
+    latest, is_plan = job.latest_start or job.expected_start, job.expected_start_source == "plan"
+    start = ExpectedStart(job.expected_start, latest, "plan" if is_plan else "estimate")
+    return brought_up_to_date(start, job.submit_time, now)
 
 
 def nodes_of(entries: Iterable[Entry]) -> list[PublishedNode]:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from gisfarm.attributes import JOBMANAGER, QUEUE
 from gisfarm.config import Settings, load_settings
@@ -16,10 +17,12 @@ from gisfarm.matching.admission import CHECKED, Authorization, Gatekeeper, Reaso
 from gisfarm.matching.request import Needs, Request, read_request
 from gisfarm.matching.reservations import BOOKED, earliest_start
 from gisfarm.matching.vocabulary import Offer
+from gisfarm.matching.waits import row_of, with_waits_of_job
 
 # What every answer needs, whatever the job asks about.
 _ALWAYS_READ = {
     *("farmValidUntil", "farmContactString", "farmFreeCPUs", "farmEstimatedWait", "farmWorstWait"),
+    "farmWaitTable",
     *CHECKED,
     *BOOKED,
 }
@@ -43,6 +46,8 @@ class Match:
     estimated_wait_seconds: int | None
     worst_wait_seconds: int | None
     authorization: Authorization
+    # Whose waits those are: of a job of this size or, where the site has no table, of any job.
+    waits_of: Literal["job", "queue"] = "queue"
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,8 @@ def _sorted_out(queues: list[PublishedQueue], request: Request, notes: list[str]
     asks_nodes = request.size.nodes or request.size.cpus_per_node
     for published in queues:
         start = earliest_start(published, request.size, int(now))
-        queue = _with_reserved_waits(published, request, int(now), start)
+        row = row_of(published, request.size)
+        queue = with_waits_of_job(published, request.size, row, int(now), start)
         offer, admission = _offer(queue), gatekeeper.admission(queue)
         place = (queue.site, queue.jobmanager.id, queue.name, queue.contact)
         reasons = list(_reasons(queue, offer, request, now))
@@ -108,7 +114,10 @@ def _sorted_out(queues: list[PublishedQueue], request: Request, notes: list[str]
             rejections.append(Rejection(*place, tuple(reasons)))
             continue
         figures = (queue.free_cpus, queue.estimated_wait_seconds, queue.worst_wait_seconds)
-        matches.append(Match(*place, request.rank.number(offer), *figures, admission.authorization))
+        rank = request.rank.number(offer)
+        matches.append(
+            Match(*place, rank, *figures, admission.authorization, "job" if row else "queue")
+        )
         if start and start > now:
             delayed.append(f"{queue.name} at {queue.site} before {iso_time(start)}")
         if admission.reason:
@@ -119,6 +128,7 @@ def _sorted_out(queues: list[PublishedQueue], request: Request, notes: list[str]
             unchecked["the size of the nodes", "they do not publish it"] += 1
 
     matches.sort(key=lambda one: (one.rank is None, -(one.rank or 0), -(one.free_cpus or 0)))
+    notes += _notes_on_waits(matches)
     if delayed:
         more = f", and delay it in {len(delayed) - 1} more" if delayed[1:] else ""
         notes.append(f"reservations keep the job from starting in {delayed[0]}{more}")
@@ -129,26 +139,19 @@ def _sorted_out(queues: list[PublishedQueue], request: Request, notes: list[str]
     return MatchResult(tuple(matches), tuple(rejections), tuple(notes))
 
 
-def _with_reserved_waits(
-    queue: PublishedQueue, request: Request, now: int, start: int | None
-) -> PublishedQueue:
-    """A job whose turn comes when reservations are in its way waits on, until they are not."""
-    if not queue.bookings or start is None:
-        return queue
-    likely, worst = (
-        None if wait is None else earliest_start(queue, request.size, now + wait)
-        for wait in (queue.estimated_wait_seconds, queue.worst_wait_seconds)
-    )
-    if likely is None and start > now:
-        likely = start
-    waits = {"farmEstimatedWait": likely and likely - now, "farmWorstWait": worst and worst - now}
-    attributes = {name: one for name, one in queue.attributes.items() if name not in waits}
-    attributes.update({name: [str(wait)] for name, wait in waits.items() if wait is not None})
-    return queue._replace(
-        estimated_wait_seconds=waits["farmEstimatedWait"],
-        worst_wait_seconds=waits["farmWorstWait"],
-        attributes=attributes,
-    )
+def _notes_on_waits(matches: list[Match]) -> Iterator[str]:
+    sites = [
+        one.site
+        for one in matches
+        if one.waits_of == "queue" and one.estimated_wait_seconds is not None
+    ]
+    if sites:
+        first, *others = dict.fromkeys(sites)
+        more = f" and {len(others)} more" if others else ""
+        yield (
+            f"the waits of {len(sites)} of the matches are the queue's, not this job's: "
+            f"no table of waits is published for them at {first}{more}"
+        )
 
 
 def _offer(queue: PublishedQueue) -> Offer:

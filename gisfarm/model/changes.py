@@ -12,7 +12,13 @@ from gisfarm.model.queues import Queue
 
 WALL_CLOCK_LAG_SECONDS = 60
 WALL_CLOCK_LAG_FRACTION = 0.05
-_WALL = Job._fields.index("wall_seconds")
+# A plan that moves by less than this, or than this fraction of the whole wait, has not changed.
+_PLAN_LAG_SECONDS, _PLAN_LAG_FRACTION = 600, 0.1
+# A scheduler may shift all of its plans at once. The others then follow in later runs.
+MOST_NEW_PLANS = 200
+_WALL, _PLAN, _EXPECTED = map(
+    Job._fields.index, ("wall_seconds", "planned_start", "expected_start")
+)
 _SINCE, _QUEUES = map(Node._fields.index, ("since", "queues"))
 # A closed node that runs empty has been closed for as long as before.
 _CLOSED = {"draining", "offline"}
@@ -35,22 +41,42 @@ class NodeChanges(NamedTuple):
 def compare_jobs(before: Sequence[Job], now: Sequence[Job]) -> tuple[tuple[Job, ...], JobChanges]:
     """Return the jobs to publish and the changes that lead to them.
 
-    A job whose wall clock alone has moved, and only a little, is kept as it was, so that a run
-    need not rewrite every running job.
+    A job whose wall clock or planned start alone has moved, and only a little, is kept as it was,
+    with its expected start, so that a run need not rewrite every job.
     """
     unmatched = {job.local_id: job for job in before}
     current, added, changed = list(now), [], []
+    new_plans = 0
     for position, job in enumerate(now):
         old = unmatched.pop(job.local_id, None)
         if old == job:
             continue
         if old is None:
             added.append(job)
+        elif job.state == "idle" and _differs_only_in_start(old, job):
+            if old[_PLAN] != job[_PLAN] and new_plans < MOST_NEW_PLANS and _is_replanned(old, job):
+                new_plans += 1
+                changed.append((old, job))
+            else:
+                current[position] = old
         elif _only_wall_clock_lags(old, job):
             current[position] = old
         else:
             changed.append((old, job))
     return tuple(current), JobChanges(added, changed, list(unmatched.values()))
+
+
+def _differs_only_in_start(old: Job, new: Job) -> bool:
+    return old[:_PLAN] == new[:_PLAN] and old[_EXPECTED + 1 :] == new[_EXPECTED + 1 :]
+
+
+def _is_replanned(old: Job, new: Job) -> bool:
+    if old.planned_start is None or new.planned_start is None:
+        return True
+    wait = new.planned_start - (new.submit_time or new.planned_start)
+    return abs(new.planned_start - old.planned_start) > max(
+        _PLAN_LAG_SECONDS, _PLAN_LAG_FRACTION * wait
+    )
 
 
 def _only_wall_clock_lags(old: Job, new: Job) -> bool:

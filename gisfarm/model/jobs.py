@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple, Optional, get_args
 
+from gisfarm.model.waits import ExpectedStart
+
 JobState = Literal["running", "idle", "held", "suspended", "unknown"]
 JOB_STATES: tuple[JobState, ...] = get_args(JobState)
 
@@ -58,6 +60,10 @@ class Job(NamedTuple):
     vo: Optional[str] = None
     # The whole reason, where `pending_reason` leaves something out. It may name nodes and people.
     pending_detail: Optional[str] = None
+    # When the batch system's own scheduler means to start an idle job.
+    planned_start: Optional[int] = None
+    # The run sets this, from the plan or else from the queue's waits.
+    expected_start: Optional[ExpectedStart] = None
 
 
 class FinishedJob(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from gisfarm.model.routes import Route
 from gisfarm.model.usage import JobCounts
+from gisfarm.model.waits import DayScore, WaitRow
 from gisfarm.model.windows import Window
 
 QueueStatus = Literal["production", "queueing", "draining", "closed", "unknown"]
@@ -137,6 +138,9 @@ class Queue:
     routes: tuple[Route, ...] = ()
     # For those of `node_names` that it does not have as a whole.
     node_shares: tuple[NodeShare, ...] = ()
+    # The waits by the size of a job, and how well their bounds have held.
+    wait_table: tuple[WaitRow, ...] = ()
+    wait_scores: tuple[DayScore, ...] = ()
 
     def refusing(self, reason: str) -> Queue:
         """This queue, accepting no ordinary job."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gisfarm.config.settings import Settings
 from gisfarm.errors import Finding, StateError
 from gisfarm.waits.estimates import ENOUGH_STARTS
-from gisfarm.waits.memory import load_memory, memory_folder
+from gisfarm.waits.memory import load_memory, memory_files, memory_folder
 
 
 def check_waits(settings: Settings) -> Iterator[Finding]:
@@ -20,7 +20,7 @@ def check_waits(settings: Settings) -> Iterator[Finding]:
         yield Finding("warning", message, "make it a folder that this user can write to")
         return
     starts: list[int] = []
-    for path in sorted(folder.glob("[!.]*.json")):
+    for path in memory_files(settings.state_path):
         try:
             starts += [memory.estimator.starts for memory in load_memory(path).values()]
         except StateError as error:

@@ -1,56 +1,42 @@
-"""The wait estimates of a farm's queues: what a collection teaches, and what is published."""
+"""What a queue publishes about waits: what has been learnt, overridden by what is known."""
 
 from __future__ import annotations
 
-import contextlib
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from gisfarm.config.settings import Settings
-from gisfarm.errors import StateError
-from gisfarm.model import Farm, Job, JobCounts, Queue, Snapshot, Window
+from gisfarm.model import Capacity, Farm, JobCounts, Queue, Snapshot, Window
 from gisfarm.model.lifecycle import Lifecycle
+from gisfarm.model.waits import LONGEST_WAIT_SECONDS, PERIOD_SECONDS
 from gisfarm.model.windows import MINUTES_PER_DAY, time_zone
-from gisfarm.waits.estimator import LEAST_WAIT_SECONDS, PERIOD_SECONDS, Estimate, Estimator, Start
+from gisfarm.waits.estimator import LEAST_WAIT_SECONDS, Estimate
+from gisfarm.waits.job_estimator import DAY_SECONDS
 from gisfarm.waits.memory import QueueMemory, WaitMemory
-from gisfarm.waits.replay import PastJob, past_job, poll_before, polls
+from gisfarm.waits.sightings import Sighting, learn, sight_queues, unlearnt_records
+from gisfarm.waits.table import (
+    JobClass,
+    class_of,
+    classes_around,
+    classes_between,
+    look_up,
+    rows_of,
+    settled,
+)
 
-if TYPE_CHECKING:
-    from gisfarm.history.record import JobRecord
-
-# How many of a queue's latest jobs are replayed. An import adds nothing to one that has seen more.
-_REPLAYED_JOBS = 3000
 _LARGEST_STEP_BACK_SECONDS = 3600
 ENOUGH_STARTS = 30
-_DAY_SECONDS = 86400
 # Added for a queue that has stopped dispatching and does not say until when.
-_UNKNOWN_STOP = Estimate(_DAY_SECONDS, 7 * _DAY_SECONDS)
-_LONGEST_SECONDS = 365 * _DAY_SECONDS
+_UNKNOWN_STOP = Estimate(DAY_SECONDS, 7 * DAY_SECONDS)
+_NO_STOP = Estimate(0, 0)
 
 
-@dataclass
-class Sighting:
-    """What one collection shows of the waits in one queue."""
-
-    idle_submit_times: list[int] = field(default_factory=list)
-    # Jobs that are running or suspended, and those that have finished.
-    active: list[Job] = field(default_factory=list)
-    finished: list[Job] = field(default_factory=list)
-    # Of jobs that could not compete for this queue at the last run, and now can.
-    released_submit_times: set[int] = field(default_factory=set)
-
-    def started_since(self, instant: int) -> list[Start]:
-        return [
-            Start(job.submit_time, job.start_time)
-            for jobs in (self.active, self.finished)
-            for job in jobs
-            if job.start_time is not None
-            and job.start_time >= instant
-            and job.submit_time is not None
-        ]
+class _Waits(NamedTuple):
+    whole: Estimate
+    # Empty where the batch system hides its jobs.
+    table: dict[JobClass, Estimate]
 
 
 def add_wait_estimates(
@@ -62,57 +48,28 @@ def add_wait_estimates(
         return snapshot
     stored = memory.load()
     memories = {queue.name: _usable(stored.get(queue.name), now) for queue in farm.queues}
-    sightings = _sight_queues(farm, lifecycle)
+    sightings = sight_queues(farm, lifecycle)
     if farm.sees_all_jobs:
-        records = _unlearnt_records(settings, snapshot.cluster, memories)
+        records = unlearnt_records(settings, snapshot.cluster, memories)
         for name, one in memories.items():
-            _update(one, sightings[name], now, records.get(name, []))
+            learn(one, sightings[name], now, records.get(name, []))
         memory.keep(memories)
 
-    estimators = {name: one.estimator for name, one in memories.items()}
-    estimates = _judge_queues(farm, estimators, sightings, now)
-    queues = []
+    judged, queues = _judge_queues(farm, memories, sightings, now), []
     for queue in farm.queues:
-        median, bound = estimates[queue.name] or (None, None)
-        queues.append(replace(queue, estimated_wait_seconds=median, worst_wait_seconds=bound))
+        (median, bound), table = judged[queue.name] or ((None, None), {})
+        by_job = memories[queue.name].by_job
+        by_job.overridden = {} if table == by_job.table else table
+        queues.append(
+            replace(
+                queue,
+                estimated_wait_seconds=median,
+                worst_wait_seconds=bound,
+                wait_table=rows_of(table),
+                wait_scores=by_job.day_scores(),
+            )
+        )
     return replace(snapshot, farm=replace(farm, queues=tuple(queues)))
-
-
-def _sight_queues(farm: Farm, lifecycle: Lifecycle) -> dict[str, Sighting]:
-    """A sighting for each queue's name. Held jobs are in none."""
-    idle, active = _idle_and_active(farm.jobs)
-    sightings: dict[str, Sighting] = defaultdict(Sighting)
-    for names, submit_times in idle.items():
-        for name in names:
-            sightings[name].idle_submit_times += submit_times
-    for names, jobs in active.items():
-        for name in names[:1]:
-            sightings[name].active += jobs
-    for finished in farm.finished_jobs:
-        # A job that is cancelled while it waits may be given a start at its end.
-        if finished.outcome != "cancelled" or finished.end_time != finished.job.start_time:
-            for name in finished.job.queues[:1]:
-                sightings[name].finished.append(finished.job)
-    requeued = ((name, job) for job in lifecycle.requeued for name in job.queues)
-    for name, job in (*lifecycle.released, *requeued):
-        if job.submit_time is not None:
-            sightings[name].released_submit_times.add(job.submit_time)
-    return sightings
-
-
-def _idle_and_active(
-    jobs: Sequence[Job],
-) -> tuple[dict[tuple[str, ...], list[int]], dict[tuple[str, ...], list[Job]]]:
-    """The one pass over all jobs."""
-    idle: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    active: dict[tuple[str, ...], list[Job]] = defaultdict(list)
-    for job in jobs:
-        if job.state == "idle":
-            if job.submit_time is not None:
-                idle[job.queues].append(job.submit_time)
-        elif job.state in ("running", "suspended"):
-            active[job.queues].append(job)
-    return idle, active
 
 
 def _usable(memory: QueueMemory | None, now: int) -> QueueMemory:
@@ -122,137 +79,145 @@ def _usable(memory: QueueMemory | None, now: int) -> QueueMemory:
     return QueueMemory()
 
 
-def _update(memory: QueueMemory, sighting: Sighting, now: int, records: list[JobRecord]) -> None:
-    if records or memory.estimator.seen_until is None:
-        _start_over(memory, sighting, now, records)
-    else:
-        _catch_up(memory, sighting, now, memory.estimator.seen_until)
-
-
-def _unlearnt_records(
-    settings: Settings, cluster: str, memories: dict[str, QueueMemory]
-) -> dict[str, list[JobRecord]]:
-    """The history's latest jobs, for each queue of which it knows more than the estimator."""
-    young = {name: one for name, one in memories.items() if one.estimator.starts < _REPLAYED_JOBS}
-    if not young:
-        return {}
-    from gisfarm.history.queries import Selection, import_mark, recent_jobs
-    from gisfarm.history.store import open_history
-
-    found = {}
-    # Nothing is written in this step. An older history is learnt from once it has been upgraded.
-    with contextlib.suppress(StateError), open_history(settings, upgrade=False) as history:
-        mark = import_mark(history)
-        for name, memory in young.items():
-            if memory.import_mark != mark:
-                records = recent_jobs(history, Selection(cluster, name), _REPLAYED_JOBS)
-                if sum(one.start_time is not None for one in records) > memory.estimator.starts:
-                    found[name] = records
-                memory.import_mark = mark
-    return found
-
-
-def _catch_up(memory: QueueMemory, sighting: Sighting, now: int, since: int) -> None:
-    """Learn the starts from `since` on. A job that is shown again started before that."""
-    now = max(now, since)
-    started, waiting = _view(memory, sighting, now, since)
-    memory.estimator.observe(now, started, waiting)
-    memory.estimator.forget_levels(waiting)
-
-
-def _start_over(
-    memory: QueueMemory, sighting: Sighting, now: int, records: Sequence[JobRecord]
-) -> None:
-    """Learn from the beginning, by replaying the history's jobs and the present ones."""
-    started, waiting = _view(memory, sighting, now, 0)
-    in_sight = {(job.local_id, job.submit_time) for job in (*sighting.active, *sighting.finished)}
-    jobs = [PastJob(submit_time, start - submit_time, True) for submit_time, start in started]
-    jobs += [PastJob(submit_time, max(0, now - submit_time), False) for submit_time in waiting]
-    for record in records:
-        job = past_job(record)
-        if job and job.leave_time < now and (record.local_id, record.submit_time) not in in_sight:
-            jobs.append(job)
-    instants = {min(now, poll_before(job.submit_time)) for job in jobs}
-    memory.estimator = Estimator()
-    for poll in polls(jobs, {now, *instants}):
-        memory.estimator.observe(*poll)
-    memory.estimator.forget_levels(waiting)
-
-
-def _view(
-    memory: QueueMemory, sighting: Sighting, now: int, since: int
-) -> tuple[list[Start], list[int]]:
-    """The starts and the waiting jobs before `now`. A released job counts as submitted anew."""
-    started = sighting.started_since(since)
-    waiting = sighting.idle_submit_times + [submit for submit, start in started if start >= now]
-    started = [one for one in started if one.start_time < now]
-    releases = {**memory.releases, **dict.fromkeys(sighting.released_submit_times, now)}
-    if releases:
-        memory.releases = {time: releases[time] for time in releases.keys() & waiting}
-        waiting = list(map(releases.get, waiting, waiting))
-        started = [Start(releases.get(submit, submit), start) for submit, start in started]
-    waiting.sort()
-    return [one for one in started if one.submit_time <= one.start_time], waiting
-
-
 def _judge_queues(
-    farm: Farm, estimators: Mapping[str, Estimator], sightings: Mapping[str, Sighting], now: int
-) -> dict[str, Estimate | None]:
-    """The estimate for each queue's name."""
-    estimates = {
-        queue.name: _judge(farm, queue, estimators[queue.name], sightings[queue.name], now)
+    farm: Farm, memories: Mapping[str, QueueMemory], sightings: Mapping[str, Sighting], now: int
+) -> dict[str, _Waits | None]:
+    """The waits for each queue's name."""
+    judged = {
+        queue.name: _judge(farm, queue, memories[queue.name], sightings[queue.name], now)
         for queue in farm.queues
     }
     working = {
-        queue.name: estimate
+        queue.name: waits
         for queue in farm.queues
         if queue.dispatches and not queue.routes_to and farm.capacity(queue).total_cpus
-        if (estimate := estimates[queue.name])
+        if (waits := judged[queue.name])
     }
     for queue in farm.queues:
         # A queue that routes looks empty, since its jobs wait in others, and which is not known.
-        if (queue.routes_to or not queue.node_names) and (own := estimates[queue.name]):
+        if (queue.routes_to or not queue.node_names) and (own := judged[queue.name]):
             destinations = (working[name] for name in queue.routes_to or working if name in working)
-            estimates[queue.name] = Estimate(*map(max, zip(own, *destinations)))
-    return estimates
+            judged[queue.name] = _longest([own, *destinations])
+    return judged
+
+
+def _longest(all_waits: list[_Waits]) -> _Waits:
+    tables = [one.table for one in all_waits if one.table]
+    classes = {job_class for table in tables for job_class in table}
+    return _Waits(
+        Estimate(*map(max, zip(*(one.whole for one in all_waits)))),
+        {
+            job_class: Estimate(*map(max, zip(*(look_up(one, job_class) for one in tables))))
+            for job_class in (classes_around(*classes) if classes else ())
+        },
+    )
 
 
 def _judge(
-    farm: Farm, queue: Queue, estimator: Estimator, sighting: Sighting, now: int
-) -> Estimate | None:
+    farm: Farm, queue: Queue, memory: QueueMemory, sighting: Sighting, now: int
+) -> _Waits | None:
     """None where the batch system hides its jobs, and so its backlog."""
     capacity, counts = farm.capacity(queue), farm.job_counts(queue)
+    stop = _NO_STOP if queue.dispatches else _stop(queue, now)
     # A queue with no nodes, such as one that routes to another server, is not thereby full or down.
-    has_nodes = bool(queue.node_names)
-    stop = _stop(queue, now) if not queue.dispatches else None
-    if has_nodes and capacity.total_cpus == 0:
-        stop = max(stop or _UNKNOWN_STOP, _UNKNOWN_STOP)
+    if queue.node_names and capacity.total_cpus == 0:
+        stop = max(stop, _UNKNOWN_STOP)
     if counts is None:
-        return stop and _capped(stop)
+        return None if stop == _NO_STOP else _Waits(_capped(*stop), {})
 
-    is_full = (has_nodes and capacity.free_cpus == 0) or (
-        queue.max_running_jobs is not None and counts.running >= queue.max_running_jobs
-    )
-    if estimator.starts >= ENOUGH_STARTS:
-        least = LEAST_WAIT_SECONDS if is_full or counts.idle else 0
-        median, bound = (max(least, seconds) for seconds in estimator.estimate())
-    elif is_full or counts.idle:
-        median, bound = _guess(queue, counts, estimator.backlog_seconds, sighting, now)
+    estimator, by_job = memory.estimator, memory.by_job
+    is_learnt = estimator.starts >= ENOUGH_STARTS
+    is_busy = counts.idle or not _has_room(queue, capacity, counts, class_of(1, 0, None))
+    turn = _seconds_between_ends(sighting, now)
+    if is_learnt:
+        least = LEAST_WAIT_SECONDS if is_busy else 0
+        whole = Estimate(*(max(least, seconds) for seconds in estimator.estimate()))
+    elif is_busy:
+        whole = _guess(queue, max(estimator.backlog_seconds, (counts.idle + 1) * turn))
     else:
-        median, bound = 0, PERIOD_SECONDS
-    if stop:
-        median, bound = median + stop.median_seconds, bound + stop.bound_seconds
-    return _capped(Estimate(median, bound))
+        whole = Estimate(0, PERIOD_SECONDS)
+
+    table, earlier = {}, by_job.overridden or by_job.table
+    novices = [one for one in by_job.lines if not by_job.knows_backlogs(one)]
+    largest = class_of(capacity.max_job_cpus, capacity.max_job_gpus, None)
+    for job_class in _classes_up_to(largest, by_job.table):
+        median, bound = learnt = look_up(by_job.table, job_class)
+        has_room = _has_room(queue, capacity, counts, job_class)
+        is_unforeseen = (
+            not has_room
+            and not by_job.knows_backlogs(job_class)
+            and any(_is_no_wider(one, job_class) for one in novices)
+        )
+        if is_learnt and not is_unforeseen:
+            median = median if has_room else max(median, LEAST_WAIT_SECONDS)
+        elif line := _seconds_of_line(memory, sighting, capacity, job_class, turn, now):
+            guess = _guess(queue, max(PERIOD_SECONDS, turn) + line)
+            median, bound = map(max, guess, learnt) if is_learnt else guess
+        elif not has_room:
+            median, bound = _guess(queue, turn)
+        else:
+            # It may pass the wider jobs that wait, if the scheduler lets it.
+            median, bound = LEAST_WAIT_SECONDS if counts.idle else 0, whole.bound_seconds
+        table[job_class] = estimate = _after(stop, Estimate(median, bound))
+        if estimate != learnt:
+            old = look_up(earlier, job_class)
+            is_too_soon = old.median_seconds < stop.median_seconds
+            table[job_class] = _capped(*settled(None if is_too_soon else old, *estimate))
+    return _Waits(_after(stop, whole), table)
 
 
-def _guess(
-    queue: Queue, counts: JobCounts, backlog_seconds: int, sighting: Sighting, now: int
-) -> Estimate:
-    """For a busy queue with too little history. A job has about as long to run as it has run."""
+def _classes_up_to(largest: JobClass, table: Mapping[JobClass, Estimate]) -> list[JobClass]:
+    first, *_, last = table
+    gpus, cpus = max(largest.gpus, last.gpus), max(largest.cpus, last.cpus)
+    return classes_between(first, JobClass(gpus, cpus, last.time))
+
+
+def _is_no_wider(one: JobClass, other: JobClass) -> bool:
+    return one.cpus <= other.cpus and one.gpus <= other.gpus
+
+
+def _has_room(queue: Queue, capacity: Capacity, counts: JobCounts, job_class: JobClass) -> bool:
+    """Whether the smallest job of a class could start now."""
+    if queue.max_running_jobs is not None and counts.running >= queue.max_running_jobs:
+        return False
+    needs = (capacity.free_cpus, job_class.least_cpus), (capacity.free_gpus, job_class.least_gpus)
+    return not queue.node_names or all(free is None or free >= need for free, need in needs)
+
+
+def _seconds_between_ends(sighting: Sighting, now: int) -> float:
+    """A job has about as long to run as it has run."""
     ages = [now - job.start_time for job in sighting.active if job.start_time is not None]
-    seconds_between_ends = sum(ages) / len(ages) ** 2 if ages else 0
-    median = max(PERIOD_SECONDS, backlog_seconds, round((counts.idle + 1) * seconds_between_ends))
-    return Estimate(median, max(4 * median, min(queue.max_wall_seconds or 0, _DAY_SECONDS)))
+    return sum(ages) / len(ages) ** 2 if ages else 0
+
+
+def _seconds_of_line(
+    memory: QueueMemory,
+    sighting: Sighting,
+    capacity: Capacity,
+    job_class: JobClass,
+    turn: float,
+    now: int,
+) -> float:
+    """How long the waiting jobs that are no wider will take to start. 0 if there are none."""
+    ahead = {
+        other: line for other, line in memory.by_job.lines.items() if _is_no_wider(other, job_class)
+    }
+    if not ahead:
+        return 0
+    # Jobs are taken to use half of the time that they ask for.
+    work = sum(sighting.idle_work.get(other, 0) for other in ahead) / 2
+    return max(
+        PERIOD_SECONDS,
+        *(line.backlog_seconds(now) for line in ahead.values()),
+        sum(line.jobs for line in ahead.values()) * turn,
+        work / capacity.total_cpus if capacity.total_cpus else 0,
+    )
+
+
+def _guess(queue: Queue, seconds: float) -> Estimate:
+    """For a job that has to wait, in a queue with too little history."""
+    median = max(PERIOD_SECONDS, round(seconds))
+    return Estimate(median, max(4 * median, min(queue.max_wall_seconds or 0, DAY_SECONDS)))
 
 
 def _stop(queue: Queue, now: int) -> Estimate:
@@ -275,5 +240,11 @@ def _seconds_to_opening(window: Window, now: int) -> Iterator[int]:
         yield 60 * minutes
 
 
-def _capped(estimate: Estimate) -> Estimate:
-    return Estimate(*(min(seconds, _LONGEST_SECONDS) for seconds in estimate))
+def _after(stop: Estimate, wait: Estimate) -> Estimate:
+    return _capped(
+        stop.median_seconds + wait.median_seconds, stop.bound_seconds + wait.bound_seconds
+    )
+
+
+def _capped(median: int, bound: int) -> Estimate:
+    return Estimate(min(median, LONGEST_WAIT_SECONDS), min(bound, LONGEST_WAIT_SECONDS))

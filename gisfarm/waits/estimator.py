@@ -14,19 +14,19 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import NamedTuple
 
-# The customary time between two publishing runs.
-PERIOD_SECONDS = 300
+from gisfarm.model.waits import PERIOD_SECONDS
+
 # What is published at the least while jobs wait, so that a backlog never reads as "no wait".
 LEAST_WAIT_SECONDS = 60
 BOUND_QUANTILE = 0.95
 
 _BINS_PER_DOUBLING = 4
 # Weights are whole numbers, so that a stored estimator goes on exactly as it would have.
-_ONE_JOB = 1000
+ONE_JOB = 1000
 # The weights of a level are halved when they pass this, so that old waits fade.
-_MEMORY = 1000 * _ONE_JOB
+_MEMORY = 1000 * ONE_JOB
 # A backlog that was seen longer ago than this says nothing about what a job met.
-_BLIND_AFTER_SECONDS = 2 * 3600
+BLIND_AFTER_SECONDS = 2 * 3600
 _UNSEEN = -1
 
 
@@ -57,23 +57,23 @@ class Estimator:
 
     def observe(self, now: int, started: Sequence[Start], waiting: Sequence[int]) -> None:
         """Take in the starts since `seen_until`, and the sorted submit times of waiting jobs."""
-        if self.seen_until is not None and now - self.seen_until > _BLIND_AFTER_SECONDS:
-            self._note_level(self.seen_until + _BLIND_AFTER_SECONDS, _UNSEEN)
+        if self.seen_until is not None and now - self.seen_until > BLIND_AFTER_SECONDS:
+            self._note_level(self.seen_until + BLIND_AFTER_SECONDS, _UNSEEN)
         if started:
             self._learn(started, waiting)
         head = bisect_left(waiting, self.front)
         self.backlog_seconds = max(0, now - waiting[head]) if head < len(waiting) else 0
         self.has_waiting_jobs = bool(waiting)
-        self._note_level(now, _level(self.backlog_seconds))
+        self._note_level(now, level_of(self.backlog_seconds))
         self.seen_until = now
 
     def estimate(self) -> Estimate:
         """The wait of a job submitted now."""
         backlog = self.backlog_seconds
-        weights = Counter(self.histograms.get(_level(backlog), {}))
+        weights = Counter(self.histograms.get(level_of(backlog), {}))
         # Two made-up jobs speak for a level that has seen few real ones.
-        weights[_bin(backlog)] += _ONE_JOB
-        weights[_bin(4 * backlog)] += _ONE_JOB
+        weights[_bin(backlog)] += ONE_JOB
+        weights[_bin(4 * backlog)] += ONE_JOB
         bins = sorted(weights.items())
         median = round(_seconds(_quantile(bins, 0.5) - 0.5))
         if self.has_waiting_jobs:
@@ -99,9 +99,9 @@ class Estimator:
         for submit_time, start_time in sorted(started, key=itemgetter(1, 0)):
             # Jobs that arrive together share one fate, so their weight grows as the root of n.
             period = submit_time // PERIOD_SECONDS
-            burst = unlearnt[period] + _count_in_period(waiting, period)
+            burst = unlearnt[period] + count_in_period(waiting, period)
             unlearnt[period] -= 1
-            self._add(submit_time, start_time - submit_time, math.ceil(_ONE_JOB / burst**0.5))
+            self._add(submit_time, start_time - submit_time, math.ceil(ONE_JOB / burst**0.5))
             self.front = max(self.front, submit_time)
         self.starts += len(started)
 
@@ -116,11 +116,11 @@ class Estimator:
             self.histograms[level] = {key: old // 2 for key, old in histogram.items() if old > 1}
 
 
-def _level(backlog_seconds: int) -> int:
-    """0 for no backlog, 1 for up to a period, and one more each time that it trebles."""
+def level_of(amount: int, unit: int = PERIOD_SECONDS) -> int:
+    """0 for nothing, 1 for up to a unit, and one more each time that it trebles."""
     level, reach = 0, 0
-    while backlog_seconds > reach:
-        level, reach = level + 1, 3 * reach or PERIOD_SECONDS
+    while amount > reach:
+        level, reach = level + 1, 3 * reach or unit
     return level
 
 
@@ -141,6 +141,6 @@ def _quantile(bins: list[tuple[int, int]], fraction: float) -> int:
     return bins[-1][0]
 
 
-def _count_in_period(waiting: Sequence[int], period: int) -> int:
+def count_in_period(waiting: Sequence[int], period: int) -> int:
     opening = period * PERIOD_SECONDS
     return bisect_left(waiting, opening + PERIOD_SECONDS) - bisect_left(waiting, opening)

@@ -1,6 +1,6 @@
 """What the estimators of one jobmanager keep between runs.
 
-All of it can be learnt again from the history, so a damaged file is simply replaced.
+All but the scores can be learnt again from the history, so a damaged file is simply replaced.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,12 @@ from typing import Any
 from gisfarm.errors import StateError
 from gisfarm.model import Snapshot
 from gisfarm.state import DamagedError, StoredFile
-from gisfarm.waits.estimator import Estimator
+from gisfarm.waits.estimator import Estimate, Estimator
+from gisfarm.waits.job_estimator import ClassMemory, JobEstimator, Line, Promise, Witness
+from gisfarm.waits.replay import Poll
+from gisfarm.waits.table import JobClass
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass
@@ -27,6 +31,11 @@ class QueueMemory:
     releases: dict[int, int] = field(default_factory=dict)
     # The history's import mark when it was last consulted.
     import_mark: int | None = None
+    by_job: JobEstimator = field(default_factory=JobEstimator)
+
+    def observe(self, poll: Poll) -> None:
+        self.estimator.observe(poll.now, poll.started, poll.waiting)
+        self.by_job.observe(poll.now, poll.started_by_class, poll.waiting_by_class, self.estimator)
 
 
 class WaitMemory:
@@ -35,7 +44,7 @@ class WaitMemory:
     def __init__(self, state_dir: Path, snapshot: Snapshot) -> None:
         digest = hashlib.sha256(json.dumps([snapshot.id, snapshot.cluster]).encode()).hexdigest()
         self._file = StoredFile(memory_folder(state_dir) / f"{digest[:16]}.json", VERSION)
-        self._learnt: dict[str, QueueMemory] | None = None
+        self.learnt: dict[str, QueueMemory] = {}
         self._may_replace = True
 
     def load(self) -> dict[str, QueueMemory]:
@@ -47,13 +56,13 @@ class WaitMemory:
 
     def keep(self, queues: dict[str, QueueMemory]) -> None:
         """Note what `save` is to write."""
-        self._learnt = queues
+        self.learnt = queues
 
     def save(self) -> None:
-        if self._learnt is not None and self._may_replace:
+        if self.learnt and self._may_replace:
             stored = {
-                name: {**vars(one), "estimator": vars(one.estimator)}
-                for name, one in self._learnt.items()
+                name: {**vars(one), "estimator": vars(one.estimator), "by_job": _plain(one.by_job)}
+                for name, one in self.learnt.items()
             }
             with contextlib.suppress(StateError):
                 self._file.write(json.dumps(stored, separators=(",", ":")).encode())
@@ -61,6 +70,10 @@ class WaitMemory:
 
 def memory_folder(state_dir: Path) -> Path:
     return state_dir / "waits"
+
+
+def memory_files(state_dir: Path) -> list[Path]:
+    return sorted(memory_folder(state_dir).glob("[!.]*.json"))
 
 
 def load_memory(path: Path) -> dict[str, QueueMemory]:
@@ -76,7 +89,56 @@ def _decode(stored: dict[str, Any]) -> QueueMemory:
     estimator = Estimator(**stored["estimator"])
     histograms = _numbered(stored["estimator"]["histograms"])
     estimator.histograms = {level: _numbered(bins) for level, bins in histograms.items()}
-    return QueueMemory(estimator, _numbered(stored["releases"]), stored["import_mark"])
+    releases = _numbered(stored["releases"])
+    if "by_job" not in stored:
+        # Format 1. With no mark, the history is consulted again, for the classes of jobs.
+        return QueueMemory(estimator, releases)
+    return QueueMemory(estimator, releases, stored["import_mark"], _job_estimator(stored["by_job"]))
+
+
+def _plain(by_job: JobEstimator) -> dict[str, Any]:
+    """JSON has no keys but strings, so a dictionary is stored as a list of pairs."""
+
+    def weights(witnesses: dict[Any, Witness]) -> list[tuple[Any, list[int]]]:
+        return [(key, one.weights) for key, one in witnesses.items()]
+
+    classes = [
+        (
+            key,
+            {**vars(one), "by_backlog": weights(one.by_backlog), "by_crowd": weights(one.by_crowd)},
+        )
+        for key, one in by_job.classes.items()
+    ]
+    rest = {
+        key: [*one.items()] if isinstance(one, dict) else one for key, one in vars(by_job).items()
+    }
+    return {**rest, "classes": classes, "pooled": weights(by_job.pooled)}
+
+
+def _job_estimator(stored: dict[str, Any]) -> JobEstimator:
+    def by_class(name: str, make: Callable[[Any], Any]) -> dict[JobClass, Any]:
+        return {JobClass._make(key): make(value) for key, value in stored[name]}
+
+    return JobEstimator(
+        seen_until=stored["seen_until"],
+        classes=by_class("classes", _class_memory),
+        pooled={tuple(levels): Witness(weights) for levels, weights in stored["pooled"]},
+        corrections={tuple(size): value for size, value in stored["corrections"]},
+        scores=dict(stored["scores"]),
+        table=by_class("table", Estimate._make),
+        made_at=stored["made_at"],
+        lines=by_class("lines", Line._make),
+        due=stored["due"],
+        overridden=by_class("overridden", Estimate._make),
+    )
+
+
+def _class_memory(stored: dict[str, Any]) -> ClassMemory:
+    own = ClassMemory(**stored)
+    own.by_backlog = {level: Witness(weights) for level, weights in stored["by_backlog"]}
+    own.by_crowd = {level: Witness(weights) for level, weights in stored["by_crowd"]}
+    own.promises = [one and Promise._make(one) for one in stored["promises"]]
+    return own
 
 
 def _numbered(stored: dict[str, Any]) -> dict[int, Any]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from gisfarm.waits.estimator import PERIOD_SECONDS, Start
+from gisfarm.model.waits import PERIOD_SECONDS
+from gisfarm.waits.estimator import Start
+from gisfarm.waits.table import JobClass, class_of
 
 if TYPE_CHECKING:
     from gisfarm.history.record import JobRecord
@@ -17,6 +19,8 @@ class PastJob(NamedTuple):
     wait_seconds: int
     # False for a job that left the queue without running.
     ran: bool
+    job_class: JobClass = class_of(None, None, None)
+    cpus: int = 1
 
     @property
     def leave_time(self) -> int:
@@ -24,11 +28,13 @@ class PastJob(NamedTuple):
 
 
 class Poll(NamedTuple):
-    """What `Estimator.observe` takes. The next poll changes `waiting` in place."""
+    """What the estimators observe. The next poll changes the waiting jobs in place."""
 
     now: int
     started: list[Start]
     waiting: list[int]
+    started_by_class: dict[JobClass, list[Start]]
+    waiting_by_class: dict[JobClass, list[int]]
 
 
 def past_job(record: JobRecord) -> PastJob | None:
@@ -43,7 +49,9 @@ def past_job(record: JobRecord) -> PastJob | None:
     submit_time = max(record.submit_time, record.eligible_time or 0)
     ran = ran and not (record.outcome == "cancelled" and record.run_seconds == 0)
     wait_seconds = leave_time - submit_time
-    return PastJob(submit_time, wait_seconds, ran) if wait_seconds >= 0 else None
+    job_class = class_of(record.cpus, record.gpus, record.time_limit_seconds)
+    job = PastJob(submit_time, wait_seconds, ran, job_class, record.cpus or 1)
+    return job if wait_seconds >= 0 else None
 
 
 def poll_before(time: int) -> int:
@@ -51,18 +59,31 @@ def poll_before(time: int) -> int:
     return time - time % PERIOD_SECONDS
 
 
-def polls(jobs: Sequence[PastJob], instants: Iterable[int]) -> Iterator[Poll]:
-    """One poll for each instant, in order, from the events strictly before it."""
-    arrivals = sorted((job.submit_time for job in jobs), reverse=True)
-    departures = sorted(((job.leave_time, job.submit_time, job.ran) for job in jobs), reverse=True)
-    waiting: list[int] = []
-    for now in sorted(set(instants)):
-        while arrivals and arrivals[-1] < now:
-            waiting.append(arrivals.pop())
-        started = []
-        while departures and departures[-1][0] < now:
-            leave_time, submit_time, ran = departures.pop()
-            del waiting[bisect_left(waiting, submit_time)]
+class Replay:
+    def __init__(self, jobs: Sequence[PastJob]) -> None:
+        self._arrivals = sorted(((job.submit_time, job.job_class) for job in jobs), reverse=True)
+        self._departures = sorted(
+            ((job.leave_time, job.submit_time, job.ran, job.job_class) for job in jobs),
+            reverse=True,
+        )
+        self._waiting: list[int] = []
+        self._by_class: dict[JobClass, list[int]] = {}
+
+    def poll(self, now: int) -> Poll:
+        """From the events strictly before `now`, which must not be before the last poll."""
+        waiting, by_class = self._waiting, self._by_class
+        while self._arrivals and self._arrivals[-1][0] < now:
+            submit_time, job_class = self._arrivals.pop()
+            waiting.append(submit_time)
+            by_class.setdefault(job_class, []).append(submit_time)
+        poll = Poll(now, [], waiting, {}, by_class)
+        while self._departures and self._departures[-1][0] < now:
+            leave_time, submit_time, ran, job_class = self._departures.pop()
+            for submit_times in waiting, by_class[job_class]:
+                del submit_times[bisect_left(submit_times, submit_time)]
+            if not by_class[job_class]:
+                del by_class[job_class]
             if ran:
-                started.append(Start(submit_time, leave_time))
-        yield Poll(now, started, waiting)
+                poll.started.append(start := Start(submit_time, leave_time))
+                poll.started_by_class.setdefault(job_class, []).append(start)
+        return poll

@@ -6,20 +6,25 @@ import math
 from bisect import bisect_left, insort
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from operator import itemgetter
 from statistics import median
 from typing import NamedTuple
 
-from gisfarm.waits.estimator import BOUND_QUANTILE, PERIOD_SECONDS, Estimator
-from gisfarm.waits.replay import PastJob, Poll, poll_before, polls
+from gisfarm.model.waits import PERIOD_SECONDS
+from gisfarm.waits.estimator import BOUND_QUANTILE, Estimate
+from gisfarm.waits.job_estimator import JobEstimator
+from gisfarm.waits.memory import QueueMemory
+from gisfarm.waits.replay import PastJob, Poll, Replay, poll_before
+from gisfarm.waits.table import look_up
 
 ESTIMATOR = "gisfarm"
 WARM_UP_STARTS = 100
 _HIT_SECONDS = 300
 _LONG_SECONDS = 600
 _WINDOW = 1000
+_LARGE_SHARE = 0.1
 
 
 class Forecast(NamedTuple):
@@ -29,6 +34,8 @@ class Forecast(NamedTuple):
     points: dict[str, float]
     bounds: dict[str, float]
     waits: list[int]
+    # For each of those jobs, its CPUs and what the table told it.
+    told: list[tuple[int, Estimate]]
 
 
 @dataclass
@@ -72,38 +79,74 @@ class Score:
         }
 
 
+@dataclass
+class Scores:
+    # Of the figures for the queue as a whole, by method, the estimator's first.
+    methods: dict[str, Score] = field(default_factory=lambda: defaultdict(Score))
+    # Of the table, and of the table by the CPUs that jobs asked for.
+    job: Score = field(default_factory=Score)
+    by_cpus: dict[int, Score] = field(default_factory=lambda: defaultdict(Score))
+
+    def job_figures(self) -> dict[str, float | None]:
+        return {**self.job.figures(), "coverage_large": self._coverage_of_large_jobs()}
+
+    def _coverage_of_large_jobs(self) -> float | None:
+        """Where jobs of one size straddle the edge of the tenth, they count in proportion."""
+        large = room = _LARGE_SHARE * self.job.bounds
+        covered = 0.0
+        for _, one in sorted(self.by_cpus.items(), reverse=True):
+            covered += min(room, one.bounds) * one.covered / one.bounds
+            room -= min(room, one.bounds)
+        return min(1, covered / large) if large else None
+
+
 def forecasts(jobs: Sequence[PastJob]) -> Iterator[Forecast]:
     """Replay one queue."""
-    waits_by_poll: dict[int, list[int]] = defaultdict(list)
+    arrivals: dict[int, list[PastJob]] = defaultdict(list)
     for job in jobs:
         if job.ran:
-            waits_by_poll[poll_before(job.submit_time)].append(job.wait_seconds)
-    # A poll with no job to come and none just gone would change nothing, and is left out.
-    instants = {poll_before(job.submit_time) for job in jobs}
-    instants |= {poll_before(job.leave_time) + PERIOD_SECONDS for job in jobs}
-    estimator, baselines = Estimator(), Baselines()
-    for poll in polls(jobs, instants):
-        estimator.observe(*poll)
+            arrivals[poll_before(job.submit_time)].append(job)
+    memory, baselines, replay = QueueMemory(), Baselines(), Replay(jobs)
+    estimator, job_estimator = memory.estimator, memory.by_job
+    for now in _instants(jobs, job_estimator):
+        poll = replay.poll(now)
+        memory.observe(poll)
         baselines.observe(poll)
-        if estimator.starts >= WARM_UP_STARTS and poll.now in waits_by_poll:
+        if estimator.starts >= WARM_UP_STARTS and now in arrivals:
             median, bound = estimator.estimate()
             yield Forecast(
-                poll.now,
+                now,
                 {ESTIMATOR: median, **baselines.points()},
                 {ESTIMATOR: bound, **baselines.bounds()},
-                waits_by_poll[poll.now],
+                [job.wait_seconds for job in arrivals[now]],
+                [(job.cpus, look_up(job_estimator.table, job.job_class)) for job in arrivals[now]],
             )
 
 
-def score(made: Iterable[Forecast]) -> dict[str, Score]:
-    """Each method's score, the estimator's first. Empty if no job could be scored."""
-    scores: dict[str, Score] = defaultdict(Score)
+def _instants(jobs: Sequence[PastJob], job_estimator: JobEstimator) -> Iterator[int]:
+    """The periodic polls, but for those that no job meets and that would change nothing."""
+    before = {poll_before(job.submit_time) for job in jobs}
+    after = {
+        time + PERIOD_SECONDS for time in (*before, *(poll_before(j.leave_time) for j in jobs))
+    }
+    for instant in sorted(before | after):
+        while (due := job_estimator.due) is not None and due <= instant - PERIOD_SECONDS:
+            yield poll_before(due - 1) + PERIOD_SECONDS
+        yield instant
+
+
+def score(made: Iterable[Forecast]) -> Scores:
+    scores = Scores()
     for forecast in made:
         for method, point in forecast.points.items():
-            scores[method].add_point(point, forecast.waits)
+            scores.methods[method].add_point(point, forecast.waits)
         for method, bound in forecast.bounds.items():
-            scores[method].add_bound(bound, forecast.waits)
-    return dict(scores)
+            scores.methods[method].add_bound(bound, forecast.waits)
+        for wait, (cpus, estimate) in zip(forecast.waits, forecast.told):
+            scores.job.add_point(estimate.median_seconds, (wait,))
+            for one in scores.job, scores.by_cpus[cpus]:
+                one.add_bound(estimate.bound_seconds, (wait,))
+    return scores
 
 
 def _ratio(part: float, whole: int) -> float | None:

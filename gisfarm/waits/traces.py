@@ -12,6 +12,7 @@ from gisfarm.history.logfiles import numbered_lines
 from gisfarm.history.queries import all_jobs
 from gisfarm.history.store import open_history
 from gisfarm.waits.replay import PastJob, past_job
+from gisfarm.waits.table import class_of
 
 _CANCELLED = 5
 _MAX_TITLE_LINES = 100
@@ -39,7 +40,10 @@ def queues_of_trace(path: Path) -> list[list[PastJob]]:
         fault, has_jobs = None, True
         if job.wait >= 0:
             ran = job.processors > 0 and job.run >= 0 and (job.status, job.run) != (_CANCELLED, 0)
-            queues[job.queue, job.partition].append(PastJob(job.submit, job.wait, ran))
+            cpus = job.requested_processors if job.requested_processors > 0 else job.processors
+            job_class = class_of(cpus, None, max(0, job.requested_seconds))
+            past = PastJob(job.submit, job.wait, ran, job_class, max(1, cpus))
+            queues[job.queue, job.partition].append(past)
     if fault:
         raise fault
     return list(queues.values())

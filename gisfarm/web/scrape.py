@@ -20,6 +20,7 @@ from gisfarm.metrics import (
     queue_samples,
     share_samples,
 )
+from gisfarm.model.waits import DayScore
 from gisfarm.monitor.receiver import Receiver
 from gisfarm.web.sources import Sources
 
@@ -54,6 +55,7 @@ def _farm_samples(listing: Listing) -> Iterator[Sample]:
             _usage(queue),
             queue.estimated_wait_seconds,
             queue.worst_wait_seconds,
+            filter(None, map(DayScore.parse, queue.wait_scores)),
         )
 
 

@@ -76,6 +76,7 @@ def test_the_shortest_wait_wins_then_the_most_free_cpus(url):
         "estimated_wait_seconds": 10,
         "worst_wait_seconds": None,
         "authorization": "open",
+        "waits_of": "queue",
     }
 
 

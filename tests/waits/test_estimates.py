@@ -11,11 +11,12 @@ from gisfarm.history.store import open_history
 from gisfarm.model import FinishedJob, Node, Problem, Queue, Window
 from gisfarm.model.changes import compare_jobs
 from gisfarm.model.lifecycle import Lifecycle, lifecycle_of
+from gisfarm.model.waits import WaitRow, row_for
 from gisfarm.waits import WaitMemory, add_wait_estimates
 from gisfarm.waits.checkup import check_waits
 from gisfarm.waits.scoring import ESTIMATOR, forecasts
 from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
-from tests.waits.workload import simulated_jobs
+from tests.waits.workload import simulated_jobs, sized
 
 HOUR, DAY = 3600, 86400
 QUEUE = Queue("short", node_names=("n1",))
@@ -48,10 +49,11 @@ class Publisher:
             (result,) = estimated(snapshot, lifecycle_of(snapshot, changes), learn).farm.queues
         if learn:
             self.jobs = farm.jobs
+        self.queue = result
         return result.estimated_wait_seconds, result.worst_wait_seconds
 
-    def import_waits(self, wait, cluster="lab", held_for=0):
-        submits = range(NOON - 100 * DAY, NOON - 50 * DAY, 6 * HOUR)
+    def import_waits(self, wait, cluster="lab", held_for=0, days_ago=50):
+        submits = range(NOON - (days_ago + 50) * DAY, NOON - days_ago * DAY, 6 * HOUR)
         records = [
             JobRecord(
                 *(cluster, str(at), "accounting", at - held_for, at + wait, at + wait + 60),
@@ -73,8 +75,8 @@ def waiting(count, since, state="idle"):
     return [sample_job(f"w{n}", state, submit_time=since) for n in range(count)]
 
 
-def running(name, submit_time, start_time):
-    return sample_job(str(name), "running", submit_time=submit_time, start_time=start_time)
+def running(name, submit_time, start_time, **more):
+    return sample_job(str(name), "running", submit_time=submit_time, start_time=start_time, **more)
 
 
 def memory_file(state_dir):
@@ -82,27 +84,38 @@ def memory_file(state_dir):
     return path
 
 
+@pytest.mark.usefixtures("learnt_from_the_start")
 @pytest.mark.parametrize("times", [1, 2], ids=["once", "each run repeated"])
 def test_publishing_gives_the_very_values_that_are_scored(publisher, times):
-    jobs = simulated_jobs(400, origin=NOON)
-    expected = {
-        one.time: (one.points[ESTIMATOR], one.bounds[ESTIMATOR])
-        for one in forecasts([job for job, _ in jobs])
-    }
-    published = {}
+    jobs = list(sized(simulated_jobs(400, origin=NOON)))
+    made = list(forecasts([job for job, _ in jobs]))
+    expected = {one.time: (one.points[ESTIMATOR], one.bounds[ESTIMATOR]) for one in made}
+    published, tables = {}, {}
+    # So large that no known fact overrides what is learnt.
+    node = Node("n1", True, 64, 64)
     for now in range(NOON, max(expected) + 1, 300):
         live, finished = [], []
         for number, (job, run) in enumerate(jobs):
             if job.submit_time < now <= job.leave_time:
-                live.append(sample_job(str(number), submit_time=job.submit_time))
+                live.append(sample_job(str(number), submit_time=job.submit_time, cpus=job.cpus))
             elif job.ran and job.leave_time < now <= job.leave_time + run + 600:
                 has_ended = job.leave_time + run < now
                 (finished if has_ended else live).append(
-                    running(number, job.submit_time, job.leave_time)
+                    running(number, job.submit_time, job.leave_time, cpus=job.cpus)
                 )
-        published[now] = publisher.run(now, live, finished, times=times)
+        published[now] = publisher.run(now, live, finished, node=node, times=times)
+        tables[now] = [WaitRow.parse(str(row)) for row in publisher.queue.wait_table]
     assert len(set(expected.values())) > 10
     assert {time: published[time] for time in expected} == expected
+    told = [(one.time, cpus, estimate) for one in made for cpus, estimate in one.told]
+    assert len({estimate for *_, estimate in told}) > 10
+    assert [(at, cpus, row_for(tables[at], cpus, 0, None)[3:]) for at, cpus, _ in told] == told
+
+
+@pytest.fixture
+def learnt_from_the_start(monkeypatch):
+    """A trace has no guesses, whose bounds would be scored and so correct later ones."""
+    monkeypatch.setattr("gisfarm.waits.estimates.ENOUGH_STARTS", 0)
 
 
 def test_a_queue_that_routes_waits_as_long_as_those_that_it_may_route_to():
@@ -266,7 +279,7 @@ def test_a_newer_memory_is_reported_and_kept(publisher, state_dir):
     assert [one.message for one in check_waits(publisher.settings)] == [
         "waits are learnt for 0 of 1 queues"
     ]
-    newer = json.dumps({"version": 2})
+    newer = json.dumps({"version": 3})
     memory_file(state_dir).write_text(newer)
     assert publisher.run(NOON + 300) == (0, 300)
     assert memory_file(state_dir).read_text() == newer
@@ -292,7 +305,17 @@ def test_learning_goes_on_after_the_clock_jumps_back(publisher):
 def test_a_file_of_format_1_is_read(publisher, state_dir):
     publisher.run(NOON)
     memory_file(state_dir).write_bytes(FORMAT_1)
+    for now in (NOON, NOON + 300):
+        assert publisher.run(now) == (3755, 4095)
+        assert [row[3:] for row in publisher.queue.wait_table] == [(3840, 4320)]
+
+
+def test_after_format_1_the_classes_are_learnt_from_the_history(publisher, state_dir):
+    publisher.import_waits(5 * HOUR)
+    publisher.run(NOON)
+    memory_file(state_dir).write_bytes(FORMAT_1)
     assert publisher.run(NOON) == (3755, 4095)
+    assert row_for(publisher.queue.wait_table, 1, 0, None).median_seconds > 4 * HOUR
 
 
 FORMAT_1 = (

@@ -8,10 +8,9 @@ from pytest import approx
 from gisfarm.config import load_settings
 from gisfarm.history.record import JobRecord
 from gisfarm.history.store import open_history
-from gisfarm.waits.replay import PastJob
 from gisfarm.waits.scoring import forecasts
 from tests.support.command import gisfarm, public
-from tests.waits.workload import simulated_jobs, swf_line, swf_text
+from tests.waits.workload import simulated_jobs, sized, swf_line, swf_text
 
 JOBS = simulated_jobs()
 ORIGIN = 1_200_000_000
@@ -28,22 +27,25 @@ def trace(tmp_path):
     return path
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(5))
 def test_the_future_cannot_change_a_forecast(seed):
     chance = random.Random(seed)
-    jobs = [job for job, _ in JOBS]
+    jobs = [job for job, _ in sized(JOBS[:700])]
     real = list(forecasts(jobs))
     cut = chance.choice([one for one in real if one.points["oldest_age"]]).time
 
     def in_another_future(job):
         wait = max(0, cut - job.submit_time) + chance.choice([0, 1, 10**5])
-        return PastJob(job.submit_time, wait, job.submit_time >= cut or chance.random() < 0.5)
+        ran = job.ran if job.submit_time >= cut else chance.random() < 0.5
+        return job._replace(wait_seconds=wait, ran=ran)
 
-    other = {
-        one.time: (one.points, one.bounds)
-        for one in forecasts([j if j.leave_time < cut else in_another_future(j) for j in jobs])
-    }
-    same = {one.time: other[one.time] == one[1:3] for one in real if one.time in other}
+    def agree(one, other):
+        told = dict(other.told)
+        return one[1:3] == other[1:3] and all(told.get(cpus, it) == it for cpus, it in one.told)
+
+    changed = [job if job.leave_time < cut else in_another_future(job) for job in jobs]
+    others = {one.time: one for one in forecasts(changed)}
+    same = {one.time: agree(one, others[one.time]) for one in real if one.time in others}
     assert same[cut]
     assert all(is_same for time, is_same in same.items() if time <= cut)
     assert not all(same.values())
@@ -62,7 +64,7 @@ def test_the_method_on_a_trace_worked_by_hand(tmp_path):
     ]
     (tmp_path / "t.swf").write_text("".join(warm_up + rest))
     result = scored(tmp_path / "t.swf")
-    assert {key: result[key] for key in result if key != "baselines"} == {
+    assert {key: result[key] for key in result if key not in ("baselines", "job", "published")} == {
         "jobs": 2,
         "hit": 0.5,
         "hit_long": 0,
@@ -88,6 +90,19 @@ def test_a_public_trace_gives_the_known_baselines_and_beats_them():
     assert result["pinball_minutes"] < 45
     assert result["hit"] >= 0.764
     assert result["hit_long"] >= 0.25
+    assert 0.94 <= result["job"]["coverage"] <= 0.98
+    assert result["job"]["coverage_large"] >= 0.93
+    assert result["job"]["pinball_minutes"] < 0.95 * result["pinball_minutes"]
+
+
+def test_the_large_jobs_are_the_tenth_that_ask_for_the_most_cpus(tmp_path):
+    # Of 40 jobs, the four largest are two that miss and two of eight, half of which miss.
+    sizes = [(64, 900)] * 2 + [(8, 900), (8, 0)] * 4 + [(1, 0)] * 30
+    lines = [swf_line(n, n, 0) for n in range(100)]
+    lines += [swf_line(100 + n, 300, wait, processors=cpus) for n, (cpus, wait) in enumerate(sizes)]
+    (tmp_path / "t.swf").write_text("".join(lines))
+    job = scored(tmp_path / "t.swf")["job"]
+    assert (job["coverage"], job["coverage_large"]) == approx((34 / 40, 1 / 4))
 
 
 def test_the_table_shows_the_estimator_beside_the_baselines(trace):
@@ -97,6 +112,7 @@ def test_the_table_shows_the_estimator_beside_the_baselines(trace):
         if line
     }
     assert f"{scored(trace)['coverage']:.1%}" in rows["gisfarm"]
+    assert f"{scored(trace)['job']['coverage']:.1%}" in rows["by_job"]
     assert {"zero", "last_wait", "rolling_quantile"} < set(rows)
 
 

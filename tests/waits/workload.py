@@ -4,6 +4,7 @@ import heapq
 import random
 
 from gisfarm.waits.replay import PastJob
+from gisfarm.waits.table import class_of
 
 
 def simulated_jobs(count=1500, cpus=8, seed=1, origin=0):
@@ -22,8 +23,16 @@ def simulated_jobs(count=1500, cpus=8, seed=1, origin=0):
     return jobs
 
 
+def sized(jobs):
+    """The same jobs, of which those that wait long tend to be wide."""
+    chance = random.Random(2)
+    for job, run in jobs:
+        cpus = chance.choice([1, 4, 8] if job.wait_seconds > 600 else [1, 1, 1, 4])
+        yield job._replace(cpus=cpus, job_class=class_of(cpus, None, None)), run
+
+
 def swf_line(number, submit, wait, run=100, processors=1, status=1, queue=1, partition=-1):
-    fields = [number, submit, wait, run, processors, -1, -1, 1, -1, -1, status, 1, 1, -1]
+    fields = [number, submit, wait, run, processors, -1, -1, processors, -1, -1, status, 1, 1, -1]
     return " ".join(map(str, [*fields, queue, partition, -1, -1])) + "\n"
 
 

@@ -123,13 +123,14 @@ def parse_record(record: dict[str, str], calendar: Calendar) -> Job | FinishedJo
     user, group, account = _word(get("USER")), _word(get("USER_GROUP")), _word(get("PROJ_NAME"))
     submitted, started = get("SUBMIT_TIME"), get("START_TIME")
     state = values.STATES.get(status, "unknown")
-    start_time = wall_seconds = reason = detail = None
+    start_time = wall_seconds = reason = detail = plan = None
     hosts: tuple[str, ...] = ()
     slots = 0
     if status in values.PENDING:
-        # Their start time, if any, is an estimate.
         state, reason = values.pending(status, get("PEND_REASON", ""), user, group, account)
         detail = values.pending_detail(get("PEND_REASON", ""), reason)
+        # Their start time, if any, is an estimate.
+        plan = calendar.coming_instant(started) if started and state == "idle" else None
     elif started:
         start_time = calendar.instant(started)
         wall_seconds = _seconds(get("RUN_TIME"), 1)
@@ -152,6 +153,7 @@ def parse_record(record: dict[str, str], calendar: Calendar) -> Job | FinishedJo
         None,
         _gpus(allocated) if (allocated := get("GPU_ALLOC")) else None,
         pending_detail=detail,
+        planned_start=plan,
     )
     return _finished(job, record, calendar) if status in values.FINISHED else job
 

@@ -69,7 +69,7 @@ class Calendar:
 
     def __init__(self, now: int, zone: str) -> None:
         self.now = now
-        self._zone = time_zone(zone)
+        self._zone_name, self._zone = zone, time_zone(zone)
         self._hours: dict[tuple[str, ...], int] = {}
         self._minutes: dict[str, int] = {}
 
@@ -90,6 +90,13 @@ class Calendar:
         if second == date[6]:
             self._minutes[minute] = start_of_minute
         return start_of_minute + int(date[6] or 0)
+
+    def coming_instant(self, text: str) -> int | None:
+        """Of a date that lies ahead, which without its year `instant` would take for a past one."""
+        try:
+            return Calendar(self.now + 180 * _DAY_SECONDS, self._zone_name).instant(text)
+        except ValueError:
+            return None
 
     def text(self, instant: int) -> str:
         """The fullest form that `instant` reads."""

@@ -39,6 +39,7 @@ _IMPERSONAL = re.compile(
     r"|(?:start|comp)_time|obittime|history_timestamp|Hold_Types|substate|[Ee]xit_status"
     r"|array_index|array_state_count|from_route_only|disallowed_types|acl_group_sloppy"
     r"|power_state|keep_completed|job_history_duration|last_state_change_time"
+    r"|estimated\.start_time"
     r"|(?:resources_\w+|Resource_List|max_(?:user|group)_res)"
     r"\.(?:walltime|cput|mem|ncpus|ngpus|procs|procct|nodect|arch|os)"
     rf"|(?:default_chunk|resources_available)\.(?:arch|os|{'|'.join(GPU_MODEL_RESOURCES)})"

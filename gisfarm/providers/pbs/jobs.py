@@ -165,6 +165,7 @@ def _job(job_id: str, attributes: Attributes) -> Job:
         None,
         _gpus(get("Resource_List.ngpus"), get("Resource_List.nodes")),
         pending_detail=detail,
+        planned_start=parse_instant(get("estimated.start_time")) if state == "idle" else None,
     )
 
 

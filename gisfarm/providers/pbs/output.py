@@ -36,6 +36,7 @@ _PLAIN_NAMES = (
 _RESOURCES = {
     "resources_used": "walltime|cput|mem",
     "Resource_List": "walltime|ncpus|nodes|procs|ngpus|mem",
+    "estimated": "start_time",
 }
 _RESOURCE_NAMES = "|".join(rf"{group}\.(?:{names})" for group, names in _RESOURCES.items())
 # Picking out the few attributes that matter is much faster than reading them all.

@@ -41,7 +41,7 @@ _ELSEWHERE = "REVOKED"
 _COLUMNS = (
     *("local_id", "state", "queues", "user", "group", "account", "name", "cpus", "submit_time"),
     *("start_time", "wall_seconds", "time_limit_seconds", "pending_reason", "hosts", "gpus"),
-    "pending_detail",
+    *("pending_detail", "planned_start"),
 )
 _REASON_CODE = re.compile(r"[A-Z][A-Za-z]{2,60}")
 # A longer reason can name users, groups, accounts and reservations: only these words are kept.
@@ -181,6 +181,7 @@ class JobList:
                 instants[started] if has_started else None,
                 durations[used] if has_started else None,
                 limit, why, host_lists[hosts], gpus[resources], more,
+                instants[started] if state == "idle" else None,
             )  # fmt: skip
             if queues and job_id.replace("_", "", 1).isdecimal():
                 add(values)

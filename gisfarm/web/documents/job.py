@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Iterator
 from typing import NamedTuple, Optional
 
 from gisfarm.directory.reader import JobFilter, PublishedJob, PublishedJobManager
+from gisfarm.directory.records import start_as_of
 from gisfarm.errors import DirectoryError, GisfarmError, StateError
 from gisfarm.history.queries import Selection, ids_named, recent_jobs
 from gisfarm.history.record import JobRecord
@@ -90,7 +92,18 @@ def one_job(sources: Sources, query: Query) -> Document:
         "namesakes": [_namesake(one) for one in known if one is not chosen],
         "warnings": list(dict.fromkeys(map(str, failures))),
         "state": state,
+        "expected_start": entry and _expected_start(entry),
     }
+
+
+def _expected_start(entry: PublishedJob) -> Document | None:
+    if start := start_as_of(entry, int(time.time())):
+        return {
+            "likely": instant(start.likely),
+            "latest": instant(start.latest),
+            "source": start.source,
+        }
+    return None
 
 
 def _by_report(

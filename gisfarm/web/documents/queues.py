@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import datetime
 
 from gisfarm.attributes import QUEUE, Kind
 from gisfarm.directory.reader import Listing, PublishedJob, PublishedQueue
@@ -15,6 +16,7 @@ from gisfarm.history.queries import Selection, queue_trend, recent_jobs
 from gisfarm.history.steps import HOUR, even_steps
 from gisfarm.history.store import History, open_history
 from gisfarm.model import Window
+from gisfarm.model.waits import DayScore, WaitRow, achieved
 from gisfarm.web.documents.rows import Document, instant, jobmanager_row
 from gisfarm.web.query import NotFoundError, Query, RequestError, personal_data_is_off
 from gisfarm.web.sources import Sources
@@ -82,7 +84,30 @@ def one_queue(sources: Sources, query: Query) -> Document:
         "jobs_read_at": instant(catalog.read_at),
         "trend": trend,
         "warnings": warnings,
+        "waits": _waits(queue),
     }
+
+
+def _waits(queue: PublishedQueue) -> Document:
+    rows = sorted(filter(None, map(WaitRow.parse, queue.wait_table)), key=_least_of)
+    scores = sorted(filter(None, map(DayScore.parse, queue.wait_scores)))
+    jobs, coverage = achieved(scores)
+    return {
+        "table": [
+            {**row._asdict(), **{key: getattr(row, key)._asdict() for key in row._fields[:3]}}
+            for row in rows
+        ],
+        "scored_jobs": jobs,
+        "coverage": coverage,
+        "days": [
+            {**one._asdict(), "day": datetime.fromisoformat(f"{one.day}T12:00+00:00")}
+            for one in scores
+        ],
+    }
+
+
+def _least_of(row: WaitRow) -> list[int]:
+    return [span.least for span in row[:3]]
 
 
 def _named_queue(listing: Listing, query: Query) -> PublishedQueue:
