@@ -39,15 +39,15 @@ def compare(provider, argv, env, rounds):
         seconds, megabytes = publish(env)
         cpu = cpu_seconds() - cpu
         bare_seconds, bare_cpu = (sum(pair) / 2 for pair in zip(before, bare(argv, env)))
-        figures[name, "s", None].append(bare_seconds)
-        figures["gisfarm", "s", None].append(seconds)
-        figures[f"gisfarm / {name}", "", "at most 2"].append(seconds / bare_seconds)
-        figures[f"{name}, CPU time", "s", None].append(bare_cpu)
-        figures["gisfarm, CPU time", "s", None].append(cpu)
-        figures[f"gisfarm / {name}, CPU time", "", None].append(cpu / bare_cpu)
-        figures["peak memory, steady", "MB", "under 150"].append(megabytes)
-    for (label, unit, target), values in figures.items():
-        show(label, values, unit, target)
+        figures[name, "s"].append(bare_seconds)
+        figures["gisfarm", "s"].append(seconds)
+        figures[f"gisfarm / {name}", ""].append(seconds / bare_seconds)
+        figures[f"{name}, CPU time", "s"].append(bare_cpu)
+        figures["gisfarm, CPU time", "s"].append(cpu)
+        figures[f"gisfarm / {name}, CPU time", ""].append(cpu / bare_cpu)
+        figures["peak memory, steady", "MB"].append(megabytes)
+    for (label, unit), values in figures.items():
+        show(label, values, unit)
 
 
 def main(measure, description, jobs):

@@ -20,10 +20,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.grown_slurm import grow
-from benchmarks.publish import show
+from benchmarks.publish import show, start_directory
 from benchmarks.web import ROUNDS, seconds_for
-from tests.support.command import CHECKOUT, GISFARM, free_port
-from tests.support.directory import PrivateDirectory
+from tests.support.command import CHECKOUT, GISFARM
 from tests.web.support import Served
 
 PATHS = ("nodes", "nodes?state=busy", "nodes?block=50", "nodes?queue=queue7", "api/nodes")
@@ -52,12 +51,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         directories, runs = {}, defaultdict(list)
         for name, command in commands.items():
-            own = directories[name] = PrivateDirectory(
-                Path(scratch, name), "monitor: {receive: no}"
-            )
-            stack.callback(own.stop)
-            start = [*command, "directory", "start", "--port", str(free_port())]
-            subprocess.run(start, env={**os.environ, **own.env}, check=True, capture_output=True)
+            config = "monitor: {receive: no}"
+            directories[name] = start_directory(command, Path(scratch, name), stack, config)
         for step in range(args.rounds + 1):
             folder = grow(Path(scratch, f"step{step}"), jobs=args.jobs, step=step)
             for name in sorted(commands, reverse=step % 2):

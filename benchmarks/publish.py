@@ -7,11 +7,15 @@ before gisfarm and one just after. gisfarm is timed as a whole process with defa
 history and wait estimates included. BDII is handed the LDIF that `gisfarm ldif` prints. The first
 load is compared with ldapmodify adding that LDIF to a like directory. The large running farm is a
 grown recording, so its time is gisfarm's and slapd's alone.
+
+With `--against COMMAND`, another release's gisfarm publishes the same Slurm in each round, into a
+directory of its own; the two take turns in going first. CPU time is that of a run and its tools.
 """
 
 import argparse
 import compileall
 import os
+import resource
 import shutil
 import statistics
 import subprocess
@@ -20,11 +24,13 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.grown_slurm import grow
 from benchmarks.peers import BARE_SQUEUE, BdiiPeer, ceinfo_command
-from tests.support.command import CHECKOUT
+from tests.support.command import CHECKOUT, free_port
 from tests.support.directory import PrivateDirectory
 from tests.support.slurm import SlurmLab
 
@@ -38,38 +44,70 @@ from gisfarm.cli import main
 atexit.register(lambda: print(*(l.split()[1] for l in open('/proc/self/status') if 'VmHWM' in l)))
 sys.exit(main(['publish', *sys.argv[1:]]))
 """
-TARGETS = {
-    (100_000, "squeue"): "at most 2.5",
-    (10_000, "squeue"): "at most 5",
-    (100_000, "BDII"): "at least 3",
-    (10_000, "BDII"): "at least 1",
-    (100_000, "CEinfo.pl"): "at least 10",
-    (10_000, "CEinfo.pl"): "at least 8",
-    (100_000, "MB"): "at most 250",
-    (10_000, "MB"): "under 150",
-    (100_000, "first"): "at most 1.5",
-}
+
+
+class Took(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    output: bytes
 
 
 def timed(command, env):
-    began = time.perf_counter()
-    subprocess.run(command, env={**os.environ, **env}, capture_output=True, check=True)
-    return time.perf_counter() - began
+    def clocks():
+        return time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    before = clocks()
+    done = subprocess.run(command, env={**os.environ, **env}, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return Took(*(after - began for began, after in zip(before, clocks())), done.stdout)
+
+
+def timed_publish(env, *options):
+    return timed([sys.executable, "-c", PUBLISH, *options], env)
 
 
 def publish(env, *options):
     """Seconds and peak megabytes."""
-    began = time.perf_counter()
-    output = subprocess.check_output(
-        [sys.executable, "-c", PUBLISH, *options], env={**os.environ, **env}
-    )
-    return time.perf_counter() - began, int(output) / 1024
+    took = timed_publish(env, *options)
+    return took.seconds, int(took.output) / 1024
 
 
-def show(label, values, unit="", target=None):
+def start_directory(command, folder, stack, config=""):
+    """A private directory that this command, which may be another release's, has set up."""
+    directory = PrivateDirectory(folder, config)
+    stack.callback(directory.stop)
+    timed([*command, "directory", "start", "--port", str(free_port())], directory.env)
+    return directory
+
+
+class OtherRelease:
+    """Publishes the same Slurm with a state folder and a directory of its own."""
+
+    def __init__(self, command, slurm, folder, stack):
+        self.directory = start_directory([command], folder, stack)
+        self._publish = partial(timed, [command, "publish"], {**slurm.env, **self.directory.env})
+        self._publish()
+        self._rounds = []
+
+    def beside(self, publish_ours):
+        """Run both, and return what ours took."""
+        if len(self._rounds) % 2:
+            theirs, ours = self._publish(), publish_ours()
+        else:
+            ours, theirs = publish_ours(), self._publish()
+        self._rounds.append((ours, theirs))
+        return ours
+
+    def show(self):
+        for at, label in enumerate(("on the clock", "CPU")):
+            show(f"{label}: this", [ours[at] for ours, _ in self._rounds], "s")
+            show(f"{label}: other", [theirs[at] for _, theirs in self._rounds], "s")
+            show(f"{label}: this / other", [ours[at] / theirs[at] for ours, theirs in self._rounds])
+
+
+def show(label, values, unit=""):
     spread = f"({min(values):.2f} to {max(values):.2f})" if len(values) > 1 else ""
-    goal = f"target: {target}" if target else ""
-    print(f"  {label:34}{statistics.median(values):8.2f} {unit:3}{spread:20}{goal}", flush=True)
+    print(f"  {label:34}{statistics.median(values):8.2f} {unit:3}{spread}", flush=True)
 
 
 def churn(slurm, waiting):
@@ -94,7 +132,8 @@ def count_calls(env, folder):
     return len((folder / "calls").read_text())
 
 
-def measure(size, rounds, with_peers, folder):
+def measure(size, args, folder):
+    with_peers = not (args.no_peers or args.steady_only)
     with ExitStack() as stack:
         slurm = stack.enter_context(SlurmLab())
         # Four jobs fill the nodes, and keep all others waiting.
@@ -109,35 +148,34 @@ def measure(size, rounds, with_peers, folder):
 
         print(f"{size:,} jobs", flush=True)
         first_seconds, first_megabytes = publish(env)
-        with PrivateDirectory(folder / "alone", "") as empty:
-            entries = ldif().partition("\n\n")[2]
-            began = time.perf_counter()
-            empty.modify(entries)
-            alone = time.perf_counter() - began
         show("first load", [first_seconds], "s")
-        show(
-            "first load / ldapmodify alone",
-            [first_seconds / alone],
-            "",
-            TARGETS.get((size, "first")),
-        )
+        if not args.steady_only:
+            with PrivateDirectory(folder / "alone", "") as empty:
+                entries = ldif().partition("\n\n")[2]
+                began = time.perf_counter()
+                empty.modify(entries)
+                alone = time.perf_counter() - began
+            show("first load / ldapmodify alone", [first_seconds / alone])
+        other = args.against and OtherRelease(args.against, slurm, folder / "other", stack)
+        run = partial(timed_publish, env)
         if with_peers:
             bdii = stack.enter_context(BdiiPeer(folder / "bdii"))
             bdii.seconds_to_publish(ldif())
             ceinfo = ceinfo_command(folder / "arc")
 
         seconds, megabytes = defaultdict(list), []
-        for _ in range(rounds):
+        for _ in range(args.rounds):
             waiting = churn(slurm, waiting)
-            before = timed(BARE_SQUEUE, env)
-            ours, peak = publish(env)
-            seconds["squeue"].append((before + timed(BARE_SQUEUE, env)) / 2)
-            seconds["gisfarm"].append(ours)
-            megabytes.append(peak)
+            before = timed(BARE_SQUEUE, env).seconds
+            ours = other.beside(run) if other else run()
+            seconds["squeue"].append((before + timed(BARE_SQUEUE, env).seconds) / 2)
+            seconds["gisfarm"].append(ours.seconds)
+            megabytes.append(int(ours.output) / 1024)
             if with_peers:
                 seconds["BDII"].append(bdii.seconds_to_publish(ldif()))
-                seconds["CEinfo.pl"].append(timed(ceinfo, env))
-        assert len(directory.search("(objectClass=farmJob)", "1.1")) == size
+                seconds["CEinfo.pl"].append(timed(ceinfo, env).seconds)
+        for published in (directory, other.directory) if other else (directory,):
+            assert len(published.search("(objectClass=farmJob)", "1.1")) == size
 
         for name, values in seconds.items():
             show(name, values, "s")
@@ -145,8 +183,12 @@ def measure(size, rounds, with_peers, folder):
         for name, theirs in seconds.items():
             ratios = [a / b if name == "squeue" else b / a for a, b in zip(ours, theirs)]
             label = "gisfarm / squeue" if name == "squeue" else f"{name} / gisfarm"
-            show(label, ratios, "", TARGETS.get((size, name)))
-        show("peak memory, steady", megabytes, "MB", TARGETS.get((size, "MB")))
+            show(label, ratios)
+        show("peak memory, steady", megabytes, "MB")
+        if other:
+            other.show()
+        if args.steady_only:
+            return statistics.median(ours)
         verify_seconds, verify_megabytes = publish(env, "--verify")
         show("peak memory, first load", [first_megabytes], "MB")
         show("peak memory, --verify", [verify_megabytes], "MB")
@@ -155,12 +197,19 @@ def measure(size, rounds, with_peers, folder):
         return statistics.median(ours)
 
 
-def measure_small_farm(folder):
-    with SlurmLab(samples=True) as slurm, PrivateDirectory(folder / "state", "") as directory:
-        runs = [publish({**slurm.env, **directory.env})[0] for _ in range(11)]
+def measure_small_farm(against, folder):
+    with ExitStack() as stack:
+        slurm = stack.enter_context(SlurmLab(samples=True))
+        directory = stack.enter_context(PrivateDirectory(folder / "state", ""))
+        other = against and OtherRelease(against, slurm, folder / "other", stack)
+        run = partial(timed_publish, {**slurm.env, **directory.env})
+        run()
+        runs = [other.beside(run) if other else run() for _ in range(10)]
         queues, jobs = (len(directory.search(f"(objectClass=farm{c})")) for c in ("Queue", "Job"))
     print(f"A small farm: {queues} queues, {jobs} jobs")
-    show("gisfarm", runs[1:], "s", "under 0.5")
+    show("gisfarm", [took.seconds for took in runs], "s")
+    if other:
+        other.show()
 
 
 def measure_running_farm(rounds, folder):
@@ -179,6 +228,10 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-peers", action="store_true", help="leave out BDII and ARC")
     parser.add_argument("--no-recording", action="store_true", help="leave out the running farm")
+    parser.add_argument("--against", metavar="COMMAND", help="another release's gisfarm")
+    parser.add_argument(
+        "--steady-only", action="store_true", help="nothing but the steady runs on live Slurm"
+    )
     args = parser.parse_args()
     # As pip does on installing.
     compileall.compile_dir(CHECKOUT / "gisfarm", quiet=1)
@@ -188,11 +241,11 @@ def main():
         def folder():
             return Path(tempfile.mkdtemp(dir=scratch))
 
-        measure_small_farm(folder())
-        ours = {n: measure(n, args.rounds, not args.no_peers, folder()) for n in args.sizes}
+        measure_small_farm(args.against, folder())
+        ours = {n: measure(n, args, folder()) for n in args.sizes}
         if {10_000, 100_000} <= ours.keys():
-            show("from 10,000 to 100,000 jobs", [ours[100_000] / ours[10_000]], "", "at most 12")
-        if not args.no_recording:
+            show("from 10,000 to 100,000 jobs", [ours[100_000] / ours[10_000]])
+        if not (args.no_recording or args.steady_only):
             measure_running_farm(args.rounds, folder())
 
 
