@@ -12,6 +12,10 @@ CLOCK_DEPENDENT = {
     "farmWallClockTime",
     "farmEstimatedWait",
     "farmWorstWait",
+    "farmWaitTable",
+    "farmWaitScore",
+    "farmExpectedStart",
+    "farmLatestStart",
 }
 
 
