@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.model import GPUModel
+from gisfarm.providers.gridengine import listing
 from gisfarm.providers.gridengine.environment import own_job
 from gisfarm.providers.gridengine.provider import GridEngineProvider
 from gisfarm.runner.live import LiveRunner
@@ -94,7 +95,9 @@ def test_with_no_settings_the_truth_is_published_until_the_qmaster_dies(
     assert published_states(directory) == states
 
 
-def test_jobs_nodes_and_queues(gridengine):
+def test_jobs_nodes_and_queues(gridengine, monkeypatch):
+    # As on a large farm, all jobs' details are asked for at once.
+    monkeypatch.setattr(listing, "_MOST_IDS", 1)
     farm = collect()
     jobs, queues = by_name(farm.jobs), by_name(farm.queues)
     assert (jobs["run-mpi"].cpus, jobs["run-mpi"].hosts) == (4, ("n1", "n2"))

@@ -65,19 +65,19 @@ class Configuration:
         return {k: v for one in records for k, v in pairs_of(one.get("complex_values")).items()}
 
 
-def read_configuration(runner: Runner) -> Configuration:
+def read_configuration(runner: Runner, resources: dict[str, Resource]) -> Configuration:
     """Each step asks for the objects that those before it name."""
     started = [
         runner.start(["qconf", *options])
-        for options in (["-sq", "*"], ["-sconf"], ["-sc"], ["-shgrpl"], ["-srqs"])
+        for options in (["-sq", "*"], ["-sconf"], ["-shgrpl"], ["-srqs"])
     ]
     declared, (cluster, *_) = _objects(started[0]), _objects(started[1]).values()
-    resources, group_names = _resources(started[2]), _lines_if_any(started[3])
+    group_names = _lines_if_any(started[2])
     if not all(re.fullmatch(r"@\S+", name) for name in group_names):
-        raise started[3].failure(CUT_OFF)
-    quota_lines = [line.strip() for line in _lines_if_any(started[4])]
+        raise started[2].failure(CUT_OFF)
+    quota_lines = [line.strip() for line in _lines_if_any(started[3])]
     if quota_lines and (quota_lines[0], quota_lines[-1]) != ("{", "}"):
-        raise started[4].failure(CUT_OFF)
+        raise started[3].failure(CUT_OFF)
     members = _show(runner, "-shgrp", group_names)
     # Nothing is sorted by name: an anonymous recording must ask for things in the same order.
     groups: dict[str, Set[str]] = {
@@ -155,7 +155,8 @@ def _lines_if_any(command: Command) -> list[str]:
     return lines
 
 
-def _resources(command: Command) -> dict[str, Resource]:
+def read_resources(runner: Runner) -> dict[str, Resource]:
+    command = runner.start(["qconf", "-sc"])
     rows = [line.split() for line in command.records() if not line.startswith("#")]
     resources = {row[0]: Resource(row[0], *row[2:7]) for row in rows if len(row) >= 8}
     if "slots" not in resources:

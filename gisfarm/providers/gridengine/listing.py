@@ -21,7 +21,8 @@ DEFERRED = ("qstat", "-xml", "-u", "*", "-s", "ha")
 DETAILS = ("qstat", "-xml", "-j")
 DETAIL = re.compile(r"<(JB_(?:job_number|ar|submission_time|group|account))>([^<]*)</")
 
-_IDS_PER_COMMAND = 2000
+# The qmaster compares each job with each id. From here on, it is quicker to ask for all.
+_MOST_IDS = 5000
 _JOB_FIELD = re.compile(
     r"<(JB_(?:job_number|name|owner|project|submission_time)|JAT_start_time|state|slots|tasks)>"
     r"([^<]*)"
@@ -86,12 +87,11 @@ def read_listing(command: Command) -> Iterator[Instance | Row]:
 
 def read_details(runner: Runner, numbers: Iterable[str]) -> dict[str, dict[str, str]]:
     """By job number. A job that has ended meanwhile is left out."""
-    wanted, details = list(dict.fromkeys(numbers)), {}
-    for first in range(0, len(wanted), _IDS_PER_COMMAND):
-        command = runner.start([*DETAILS, ",".join(wanted[first : first + _IDS_PER_COMMAND])])
-        for piece in _pieces(command, "<JB_job_number>", DETAILS_END):
-            details[piece.partition("<")[0]] = dict(DETAIL.findall(piece))
-    return details
+    if not (wanted := list(dict.fromkeys(numbers))):
+        return {}
+    command = runner.start([*DETAILS, ",".join(wanted) if len(wanted) <= _MOST_IDS else "*"])
+    pieces = _pieces(command, "<JB_job_number>", DETAILS_END)
+    return {piece[: piece.find("<")]: dict(DETAIL.findall(piece)) for piece in pieces}
 
 
 def start_listing(runner: Runner, consumables: Iterable[str]) -> Command:

@@ -17,7 +17,12 @@ from gisfarm.providers.base import Aliases, Provider
 from gisfarm.providers.gridengine import cell, listing
 from gisfarm.providers.gridengine.accounting import Accounting
 from gisfarm.providers.gridengine.calendars import Calendar
-from gisfarm.providers.gridengine.configuration import Configuration, Resource, read_configuration
+from gisfarm.providers.gridengine.configuration import (
+    Configuration,
+    Resource,
+    read_configuration,
+    read_resources,
+)
 from gisfarm.providers.gridengine.jobs import JobList, numbers_to_detail
 from gisfarm.providers.gridengine.listing import Instance, Row
 from gisfarm.providers.gridengine.nodes import read_hosts
@@ -58,11 +63,12 @@ class GridEngineProvider(Provider):
 
     def collect(self, finished_since: int | None = None) -> Farm:
         runner, version = self.runner, self._version()
-        name_command = runner.start(cell.NAME)
-        configuration, gpu = self._configuration, self._gpu
-        resources = configuration.resources.values()
+        # The listing takes longest, so all else is read while it runs.
+        resources = self._resources.values()
         command = listing.start_listing(runner, (r.name for r in resources if r.consumable != "NO"))
         deferred_command = runner.start(listing.DEFERRED)
+        name_command = runner.start(cell.NAME)
+        configuration, gpu = self._configuration, self._gpu
         problems: list[Problem] = []
         try:
             booked = read_reservations(runner, gpu)
@@ -135,12 +141,16 @@ class GridEngineProvider(Provider):
         return self.settings.section(GridEngineSettings)
 
     @cached_property
+    def _resources(self) -> dict[str, Resource]:
+        return read_resources(self.runner)
+
+    @cached_property
     def _configuration(self) -> Configuration:
-        return read_configuration(self.runner)
+        return read_configuration(self.runner, self._resources)
 
     @cached_property
     def _gpu(self) -> Resource | None:
-        resources = map(self._configuration.resources.get, self._own_settings.gpu_resources)
+        resources = map(self._resources.get, self._own_settings.gpu_resources)
         return next((one for one in resources if one and one.consumable != "NO"), None)
 
     @property
