@@ -14,7 +14,7 @@ from gisfarm.attributes import JOB
 from gisfarm.cli import _listing, warn
 from gisfarm.cli._arguments import add_filter
 from gisfarm.cli._progress import progress
-from gisfarm.config.loading import load_settings
+from gisfarm.config import load_settings
 from gisfarm.directory.reader import JobFilter, PublishedJob, PublishedJobManager, Reader
 from gisfarm.directory.records import start_as_of
 from gisfarm.errors import EXIT_OK
