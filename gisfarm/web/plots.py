@@ -87,6 +87,13 @@ def line_plot(points: Sequence[tuple[datetime, float]]) -> Plot:
     return Plot(time_ticks(start, end), scale.ticks(), points=places, zero=scale.place(0))
 
 
+def coverage_plot(days: Sequence[Document]) -> Plot:
+    """The percentage of each day's jobs that started within their bound."""
+    plot = line_plot([(one["day"], 100 * one["covered"] / one["jobs"]) for one in days])
+    ends = (Tick(plot.points[at][0], f"{days[at]['day']:%-d %b}") for at in (0, -1))
+    return plot._replace(x_ticks=list(dict.fromkeys(ends)))
+
+
 def level_plot(steps: Sequence[Document], level: str, limit: str | None = None) -> Plot:
     """Stairs, with a gap for each step in which the value is unknown."""
     start, end = steps[0]["start"].timestamp(), steps[-1]["end"].timestamp()
