@@ -262,7 +262,9 @@ class CondorLab:
         submit("done-left-in-queue", on("n2"), "arguments = 0", "leave_in_queue = true")
         submit("run-arc", on("n1"), *atlas, '+NordugridQueue = "grid"', "+JobTimeLimit = 90000")
         submit("run-multicore", on("n2"), *cms, "request_cpus = 4", "request_memory = 8000")
-        submit("run-expression", on("n1"), "request_cpus = ifThenElse(TARGET.Cpus >= 2, 2, 1)")
+        # Jobs of one submitter may take each other's slots, and this one would fit a smaller one.
+        flexible = ("request_cpus = ifThenElse(TARGET.Cpus >= 2, 2, 1)", atlas[0])
+        submit("run-expression", on("n1"), *flexible, "accounting_group_user = carol")
         submit("run-gpu", on("gpu1"), "request_gpus = 1")
         submit("run-static-slot", on("old1"))
         submit("run-on-draining", on("n3"))
@@ -292,7 +294,10 @@ class CondorLab:
         self.wait_for_status(ids["suspended"], 7)
         self._wait_for_slots('DynamicSlot || State == "Claimed"', 9)
         self._wait_for_slots("Draining && PartitionableSlot", 1)
-        wait_for(lambda: self.truth()[1] == 10)
+        try:
+            wait_for(lambda: self.truth()[1] == 10)
+        except AssertionError:
+            pytest.fail(self.run("condor_status", "-af", "Name", "State", "Cpus", "JobId"))
 
     def _wait_for_slots(self, constraint, count):
         wait_for(lambda: self._count("condor_status", "-constraint", constraint) == count, 120)
