@@ -94,6 +94,10 @@ class JobList:
         """Whether squeue printed no job at all, not even a finished one."""
         return not self._kinds
 
+    def has_job_in(self, partitions: Collection[str]) -> bool:
+        """Finished jobs count too."""
+        return any(name in partitions for kind in self._kinds.values() for name in kind.queues)
+
     def group_ids(self) -> list[str]:
         groups = {kind.group_id for kind in self._kinds.values()}
         return sorted(group for group in groups if group and group.isdecimal())

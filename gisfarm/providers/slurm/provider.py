@@ -228,7 +228,8 @@ class SlurmProvider(Provider):
                 raise
 
     def _add_gpus(self, job_list: JobList, partitions: list[str], problems: list[Problem]) -> None:
-        if partitions and not job_list.is_empty:
+        # However few jobs it prints, squeue fetches all of them from the controller.
+        if partitions and job_list.has_job_in(partitions):
             try:
                 job_list.set_gpus(requested_gpus(self.runner, partitions))
             except CollectionError as error:
