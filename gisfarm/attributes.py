@@ -9,9 +9,10 @@ the next number above all others, which also makes it the last column.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
+
+from gisfarm.frozen import frozen
 
 Syntax = Literal["text", "opaque", "integer", "seconds", "megabytes", "time", "boolean"]
 NUMBERS: tuple[Syntax, ...] = ("integer", "seconds", "megabytes")
@@ -39,7 +40,7 @@ class Attribute(NamedTuple):
     separator: str = "; "
 
 
-@dataclass(frozen=True)
+@frozen
 class Kind:
     """An LDAP object class."""
 

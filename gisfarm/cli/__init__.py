@@ -66,7 +66,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     return exit_code
 
 
-def build_parser(loaded: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
+def build_parser(
+    loaded: Collection[str] = COMMANDS, *, names_others: bool = True
+) -> argparse.ArgumentParser:
     """The parser, with the arguments of the commands in `loaded`."""
     parser = argparse.ArgumentParser(
         prog="gisfarm", description="Publish a batch farm in an LDAP directory."
@@ -74,7 +76,8 @@ def build_parser(loaded: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"gisfarm {__version__}")
     parser.add_argument(*_CONFIG_FLAGS, metavar="FILE", help="the configuration file")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name in COMMANDS if names_others else loaded:
+        summary = COMMANDS[name]
         command = commands.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
         )
@@ -114,7 +117,11 @@ def _parse(words: list[str]) -> argparse.Namespace:
     # Importing the command makes many objects and no garbage.
     gc.disable()
     try:
-        return build_parser(_command_in(words)).parse_args(words)
+        command = _command_in(words)
+        # Only what stands before the command can ask for help on the others, or mistype one.
+        before = words[: words.index(command[0])] if command else words
+        is_plain = command and (not before or (len(before) == 2 and before[0] in _CONFIG_FLAGS))
+        return build_parser(command, names_others=not is_plain).parse_args(words)
     finally:
         gc.enable()
 

@@ -1,12 +1,12 @@
 """Settings of the private directory."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Optional
 
 from gisfarm.config.ldap import Credentials, Url, is_loopback, parse_dn
 from gisfarm.config.values import REQUIRED, Kind, Megabytes, Name, Port, parse_name, setting
+from gisfarm.frozen import frozen
 
 
 def parse_address(text: str) -> str:
@@ -31,7 +31,7 @@ ReaderName = Annotated[str, Kind("name", parse_reader_name)]
 Subject = Annotated[str, Kind("subject", parse_subject)]
 
 
-@dataclass(frozen=True)
+@frozen
 class TlsSettings:
     cert_file: Path = setting(
         REQUIRED, "The server's certificate, in PEM.", example="/etc/gisfarm/hostcert.pem"
@@ -47,7 +47,7 @@ class TlsSettings:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class ReaderSettings:
     name: ReaderName = setting(
         REQUIRED, "With a password, the reader binds as cn=NAME,o=gisfarm.", example="broker"
@@ -68,13 +68,13 @@ class ReaderSettings:
             raise ValueError(f"{self.name} needs a 'password_file' or a 'subject'")
 
 
-@dataclass(frozen=True)
+@frozen
 class _SiteAddress:
     site: Name = setting(REQUIRED, "The name that the site publishes under.", example="INFN-BARI")
     url: Url = setting(REQUIRED, "The site's directory.", example="ldaps://ce.example.org:2171")
 
 
-@dataclass(frozen=True)
+@frozen
 class ReplicaSettings(Credentials, _SiteAddress):
     jobs: bool = setting(False, "Follow the site's jobs too.")
     glue: tuple[Literal["glue2", "glue1"], ...] = setting(
@@ -82,7 +82,7 @@ class ReplicaSettings(Credentials, _SiteAddress):
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class DirectorySettings:
     port: Port = setting(2170, "The port for ldap://.")
     listen: tuple[Address, ...] = setting(

@@ -1,11 +1,11 @@
 """Downtimes that a site declares, and their times as people write them."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, NamedTuple, Optional
 
 from gisfarm.config.values import REQUIRED, Kind, Name, PositiveDuration, Word, setting
+from gisfarm.frozen import frozen
 from gisfarm.model.windows import time_zone
 
 _EXPECTED = "expected a time such as 2027-03-10 08:00, 10 March 2027 8am or 2027-03-10T08:00+01:00"
@@ -86,7 +86,7 @@ def _zone(word: str) -> str:
 Time = Annotated[Moment, Kind("time", parse_moment)]
 
 
-@dataclass(frozen=True)
+@frozen
 class DowntimeSettings:
     start: Time = setting(
         REQUIRED,

@@ -1,7 +1,6 @@
 """Settings of job lifecycle events."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Optional
 
@@ -14,6 +13,7 @@ from gisfarm.config.values import (
     parse_port,
     setting,
 )
+from gisfarm.frozen import frozen
 
 _STANDARD_PORTS = {"mqtt": "1883", "mqtts": "8883"}
 _HOST = r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?|\[[0-9a-f:.]+\]"
@@ -38,7 +38,7 @@ BrokerUrl = Annotated[str, Kind("URL", parse_broker)]
 TopicFilter = Annotated[str, Kind("topic", parse_topic_filter)]
 
 
-@dataclass(frozen=True)
+@frozen
 class EventSettings:
     broker: Optional[BrokerUrl] = setting(
         None,

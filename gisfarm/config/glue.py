@@ -1,11 +1,11 @@
 """Settings of the GLUE trees."""
 
 import re
-from dataclasses import dataclass
 from typing import Annotated, Literal, Optional
 
 from gisfarm.config.site import BenchmarkSettings, ContactSettings, LocationSettings, WebAddress
 from gisfarm.config.values import Kind, Name, Word, setting
+from gisfarm.frozen import frozen
 
 PLACEHOLDERS = ("site", "host", "jobmanager", "lrms")
 
@@ -35,7 +35,7 @@ QueueIdPattern = Annotated[str, Kind("id", lambda text: _pattern(text, "queue"))
 UrlPattern = Annotated[str, Kind("URL", parse_url)]
 
 
-@dataclass(frozen=True)
+@frozen
 class GlueSettings:
     endpoint_type: Optional[Literal["gram", "arc", "htcondor-ce"]] = setting(
         None,

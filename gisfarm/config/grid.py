@@ -1,16 +1,16 @@
 """Settings of the site's grid files."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Optional
 
 from gisfarm.config.values import REQUIRED, Count, Name, Word, setting
+from gisfarm.frozen import frozen
 
 VO_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 
 
-@dataclass(frozen=True)
+@frozen
 class VoSettings:
     users: tuple[Word, ...] = setting(
         (),
@@ -33,7 +33,7 @@ class VoSettings:
             raise ValueError("token_groups needs issuers, since any issuer can name any group")
 
 
-@dataclass(frozen=True)
+@frozen
 class GatewaySettings:
     type: Literal["arc", "blah", "gram", "spool"] = setting(
         REQUIRED, "The kind of records.", example="arc"
@@ -53,7 +53,7 @@ class GatewaySettings:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class GridQueueSettings:
     scratch: Optional[Path] = setting(None, "Replaces the scratch area.", example="/scratch/gpu")
     measure_scratch: Optional[bool] = setting(None, "Replaces measure_scratch.", example="false")
@@ -71,7 +71,7 @@ class GridQueueSettings:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class GridSettings:
     mapfile: Optional[Path] = setting(
         None,

@@ -1,12 +1,12 @@
 """Settings of the history of finished jobs."""
 
-from dataclasses import dataclass
 from typing import Optional
 
 from gisfarm.config.values import Name, Retention, setting
+from gisfarm.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class CcjlSettings:
     rapi: dict[str, Name] = setting(
         dict,
@@ -23,7 +23,7 @@ class CcjlSettings:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class HistorySettings:
     retention: Optional[Retention] = setting(
         None, "How long after its end a job is kept. By default for ever.", example="2y"

@@ -1,7 +1,7 @@
 """Settings of one jobmanager and its queues."""
 
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal, Optional, TypeVar
@@ -19,6 +19,7 @@ from gisfarm.config.values import (
     Zone,
     setting,
 )
+from gisfarm.frozen import frozen
 from gisfarm.model import Window
 
 _Section = TypeVar("_Section")
@@ -38,7 +39,7 @@ WindowText = Annotated[str, Kind("window", _checked_window)]
 CommandLine = Annotated[str, Kind("command line", lambda text: shlex.join(shlex.split(text)))]
 
 
-@dataclass(frozen=True)
+@frozen
 class QueueSettings:
     hide: Optional[bool] = setting(None, "Publish neither the queue nor its jobs.", example="true")
     status: Optional[Literal["production", "queueing", "draining", "closed"]] = setting(
@@ -87,7 +88,7 @@ class QueueSettings:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class JobManagerSettings:
     provider: Optional[ProviderName] = setting(
         None,

@@ -1,12 +1,12 @@
 """Settings of the LDAP server that is written and read."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Optional
 from urllib.parse import quote, unquote
 
 from gisfarm.config.values import Kind, PositiveDuration, Timeout, parse_name, parse_port, setting
+from gisfarm.frozen import frozen
 
 _STANDARD_PORTS = {"ldap": "389", "ldaps": "636"}
 _NETWORK_URL = re.compile(r"(ldaps?)://([a-z0-9_.-]{1,253}|\[[0-9a-f:.]+\])(?::(\d+))?/?")
@@ -45,7 +45,7 @@ Url = Annotated[str, Kind("URL", parse_url)]
 Dn = Annotated[str, Kind("DN", parse_dn)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Credentials:
     """Who to be at a server, and how to know that it is the right one."""
 
@@ -77,7 +77,7 @@ class Credentials:
             raise ValueError("'key_file' needs a 'cert_file'")
 
 
-@dataclass(frozen=True)
+@frozen
 class _ServerAddress:
     url: Optional[Url] = setting(
         None,
@@ -86,7 +86,7 @@ class _ServerAddress:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class LdapSettings(Credentials, _ServerAddress):
     timeout: Timeout = setting(30, "How long to wait for one answer of the server.")
     verify_every: PositiveDuration = setting(

@@ -1,7 +1,6 @@
 """Settings of the job monitor and its receiver."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Optional
 
@@ -16,6 +15,7 @@ from gisfarm.config.values import (
     parse_port,
     setting,
 )
+from gisfarm.frozen import frozen
 
 APMON_PORT = 8884
 
@@ -46,7 +46,7 @@ AddressText = Annotated[str, Kind("host:port", lambda text: str(parse_address(te
 Limit = Annotated[int, Kind("count", _parse_limit)]
 
 
-@dataclass(frozen=True)
+@frozen
 class MonitorSettings:
     to: Optional[AddressText] = setting(
         None,

@@ -1,7 +1,6 @@
 """The top level of the configuration."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Optional
 
@@ -16,11 +15,12 @@ from gisfarm.config.ldap import LdapSettings
 from gisfarm.config.monitor import MonitorSettings
 from gisfarm.config.values import Name, PositiveDuration, setting
 from gisfarm.config.web import WebSettings
+from gisfarm.frozen import frozen
 
 SchemaName = Literal["farm", "glue2", "glue1"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     version: Literal["1"] = setting("1", "The version of this file's format.")
     site: Optional[Name] = setting(

@@ -1,10 +1,10 @@
 """Settings that describe the site to a grid: where it is, whom to write to, and how fast it is."""
 
 import re
-from dataclasses import dataclass
 from typing import Annotated, Optional
 
 from gisfarm.config.values import Kind, Name, parse_number, setting
+from gisfarm.frozen import frozen
 
 # WLCG's rates: one HEPscore23 counts as one HS06, and that as 250 SI00.
 _SI00_PER_HS06 = 250
@@ -43,7 +43,7 @@ WebAddress = Annotated[str, Kind("URL", parse_web_address)]
 Contact = Annotated[str, Kind("mail address", _contact)]
 
 
-@dataclass(frozen=True)
+@frozen
 class LocationSettings:
     address: Optional[Name] = setting(None, "The street address.", example="Bryggen 1")
     postcode: Optional[Name] = setting(None, "The postal code.", example="5003")
@@ -53,7 +53,7 @@ class LocationSettings:
     longitude: Optional[Longitude] = setting(None, "West is negative.", example="5.32")
 
 
-@dataclass(frozen=True)
+@frozen
 class ContactSettings:
     general: Optional[Contact] = setting(None, "For anything.", example="grid@example.org")
     sysadmin: Optional[Contact] = setting(None, "The admins.", example="admins@example.org")
@@ -61,7 +61,7 @@ class ContactSettings:
     usersupport: Optional[Contact] = setting(None, "For users.", example="help@example.org")
 
 
-@dataclass(frozen=True)
+@frozen
 class BenchmarkSettings:
     hepscore23: Optional[Score] = setting(None, "HEPscore23 of one CPU.", example="15.2")
     hs06: Optional[Score] = setting(None, "HEP-SPEC06 of one CPU.", example="14.8")

@@ -1,11 +1,11 @@
 """Settings of the dashboard and the metrics."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Optional
 
 from gisfarm.config.values import Duration, Kind, Name, Port, setting
+from gisfarm.frozen import frozen
 
 
 def _parse_prefix(text: str) -> str:
@@ -26,7 +26,7 @@ Prefix = Annotated[str, Kind("URL path", _parse_prefix)]
 Host = Annotated[str, Kind("host name", _parse_host, is_word=True)]
 
 
-@dataclass(frozen=True)
+@frozen
 class WebSettings:
     listen: Name = setting(
         "127.0.0.1", "The address to serve on. There is no login: whoever connects may read."

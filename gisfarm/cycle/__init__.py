@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from gisfarm.config.settings import SchemaName
+from gisfarm.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     goal: Literal["collect", "ldif", "bdii", "dry-run", "publish"]
     provider: str | None = None

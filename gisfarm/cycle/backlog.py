@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 from gisfarm.config import Settings
 from gisfarm.errors import GisfarmError, StateError
+from gisfarm.frozen import frozen
 from gisfarm.model import Farm, Snapshot
 from gisfarm.model.codec import decode, encode
 from gisfarm.model.lifecycle import Lifecycle
@@ -94,7 +95,7 @@ class Cursor(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class _Unrecorded:
     """What one run had for the history."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from gisfarm.config import Settings
@@ -12,6 +12,7 @@ from gisfarm.config.providers import built_in
 from gisfarm.cycle.backlog import FIRST_LOOK_BACK_SECONDS
 from gisfarm.cycle.last_good import last_published_provider
 from gisfarm.errors import CollectionError, GisfarmError, UsageError
+from gisfarm.frozen import frozen
 from gisfarm.model import Farm
 from gisfarm.providers.base import Provider
 from gisfarm.providers.registry import installed_batch_systems, load_provider
@@ -20,7 +21,7 @@ from gisfarm.runner.live import LiveRunner
 from gisfarm.runner.replay import ReplayRunner
 
 
-@dataclass(frozen=True)
+@frozen
 class BatchSystem:
     """A batch system to read, live or from a recording."""
 

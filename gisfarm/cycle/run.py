@@ -140,11 +140,10 @@ def _take_locks(
 
 # The next three import what they need, so that the batch commands start before Jinja2 has loaded.
 def _find_ldap_tools() -> None:
-    """Each is run once, to tell its version."""
+    """ldapsearch is run once, to tell the version of both."""
     from gisfarm.directory.tools import find_tool
 
-    for name in ("ldapsearch", "ldapmodify"):
-        find_tool(name)
+    find_tool("ldapsearch")
 
 
 def _new_delivery(settings: Settings, request: Request, writers_lock: list[int]) -> Delivery:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from gisfarm.attributes import KINDS, NODE
 from gisfarm.directory.client import Client, Search
+from gisfarm.frozen import frozen
 from gisfarm.ldif import Entry
 from gisfarm.schemas.tree import Tree
 
@@ -17,7 +18,7 @@ Subschema = dict[str, frozenset[str]]
 _WORD = re.compile(r"[A-Za-z][\w-]*")
 
 
-@dataclass(frozen=True)
+@frozen
 class Gaps:
     """What a server's farm schema lacks: whole classes, and attributes by class."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -12,6 +11,7 @@ from gisfarm.config.ldap import Credentials, is_private_channel, parse_url
 from gisfarm.config.settings import Settings
 from gisfarm.directory.instance import Instance
 from gisfarm.errors import ConfigError, DirectoryError, UsageError
+from gisfarm.frozen import frozen
 from gisfarm.textfiles import read_secret
 
 NO_SUCH_OBJECT = 32
@@ -32,7 +32,7 @@ _REFUSALS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """A server and a way in. The URL is in the form that `parse_url` gives."""
 

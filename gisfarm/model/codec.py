@@ -51,11 +51,16 @@ def _field_decoders(kind: type) -> dict[str, _Decoder]:
     for base in reversed(kind.__mro__):
         for name, annotation in getattr(base, "__annotations__", {}).items():
             hint = getattr(annotation, "__forward_arg__", annotation)
-            if isinstance(hint, str):
-                # Not `get_type_hints`: Python 3.9 cannot evaluate `X | None`.
-                hint = eval(hint.replace(" | None", ""), vars(sys.modules[base.__module__]))
-            decoders[name] = _decoder(hint)
+            decoders[name] = _decoder_in(base.__module__, hint)
     return decoders
+
+
+@cache
+def _decoder_in(module: str, hint: Any) -> _Decoder:
+    if isinstance(hint, str):
+        # Not `get_type_hints`: Python 3.9 cannot evaluate `X | None`.
+        hint = eval(hint.replace(" | None", ""), vars(sys.modules[module]))
+    return _decoder(hint)
 
 
 def _decoder(hint: Any) -> _Decoder:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import importlib
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gisfarm import __version__
 from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
+from gisfarm.frozen import frozen
 from gisfarm.ldif import Entry, format_entry
 from gisfarm.model import AccessList, Farm, GridIdentity, Job, Node, Problem, Snapshot
 from gisfarm.schemas.renderer import Renderer
@@ -17,7 +18,7 @@ from gisfarm.schemas.renderer import Renderer
 _SOME_GRID_USER = GridIdentity()
 
 
-@dataclass(frozen=True)
+@frozen
 class Tree:
     """Jobs and nodes are rendered on demand, so that a run does no work for an unchanged one."""
 
