@@ -1,18 +1,19 @@
 """The provider against a real cluster."""
 
 import json
+import shlex
 import time
 from contextlib import closing, contextmanager
 
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.model import GPUModel
 from gisfarm.providers.gridengine import listing
-from gisfarm.providers.gridengine.environment import own_job
 from gisfarm.providers.gridengine.provider import GridEngineProvider
 from gisfarm.runner.live import LiveRunner
-from tests.support.command import gisfarm, wait_for
+from tests.support.command import GISFARM, gisfarm, wait_for
 from tests.support.gridengine import AWKWARD_NAMES, with_lines
 from tests.support.published import history, jobmanager, published_states
+from tests.support.reports import wait_for_state
 
 OUTCOMES = {
     "done-ok": ("completed", 0),
@@ -215,22 +216,31 @@ def test_quotas_projects_and_hidden_jobs(gridengine, tmp_path):
         defaults.unlink()
 
 
-def test_a_job_knows_its_id_and_its_end_is_found_after_rotation(gridengine, directory, tmp_path):
-    lab, file = gridengine, tmp_path / "environment"
-    script = f"env > {file}.new; mv {file}.new {file}; exec sleep 600"
-    with running(lab, "task", "-q", "gpu.q", "-t", "7", script=script) as number:
-        wait_for(file.exists)
+def test_a_task_reports_and_its_end_is_found_and_sent_after_rotation(
+    gridengine, directory, receiver, broker, configure, tmp_path
+):
+    lab, end = gridengine, tmp_path / "end"
+    file = configure(f"monitor: {{to: '{receiver.address}'}}\nevents: {{broker: '{broker.url}'}}")
+    work = ["sh", "-c", f"until [ -e {end} ]; do sleep 0.1; done; exit 3"]
+    script = shlex.join([*GISFARM, "-c", str(file), "run", "--", *work])
+    ids = ("-v", "GISFARM_TASK_ID=task,GISFARM_JOB_ID=j")
+    broker.start_recording()
+    try:
+        local_id = lab.submit("task", "-q", "gpu.q", "-t", "7", "-V", *ids, script=script) + ".7"
+        reported = wait_for_state("j_7", "running").job
         gisfarm("publish")
-    variables = dict(line.partition("=")[::2] for line in file.read_text().splitlines())
-    assert own_job(variables)[:3] == (f"{number}.7", "lab", "7")
-    lab.wait_for_accounting("task")
+    finally:
+        end.touch()
+        lab.wait_for_accounting("task")
+    assert (reported.cluster, reported.local_id) == ("lab", local_id)
     current, rotated = lab.common / "accounting", lab.common / "accounting.0"
     current.rename(rotated)
     try:
         gisfarm("publish")
     finally:
         rotated.rename(current)
-    assert history()[f"{number}.7"]["state"] == "cancelled"
+    assert (history()[local_id]["state"], history()[local_id]["exit_code"]) == ("failed", 3)
+    assert any(f'"{local_id}' in line for line in broker.recorded())
 
 
 def test_its_qstat_is_not_taken_for_that_of_pbs(gridengine, standins):
