@@ -91,7 +91,7 @@ _HEALTH = Attribute(11, "farmHealth", "text", "health", "Health",
                     "ok, degraded (incomplete) or stale (old)")
 COUNTS = (
     Attribute(20, "farmTotalCPUs", "integer", "total_cpus", "CPUs",
-              "CPUs (LSF: slots) on nodes that can take work"),
+              "CPUs, or slots, on nodes that can take work"),
     Attribute(21, "farmFreeCPUs", "integer", "free_cpus", "Free CPUs",
               "Those CPUs that an ordinary new job could be given now"),
     Attribute(101, "farmUsedCPUs", "integer", "used_cpus", "CPUs in use",
@@ -130,10 +130,11 @@ JOBMANAGER = Kind(
     2, "farmJobManager", "jobmanager", "The front end of one batch system", _JOBMANAGER,
     (
         Attribute(3, "farmHostName", "text", "host", "Host", "Host name of the front end"),
-        Attribute(4, "farmJobManagerName", "text", "name", "Name", "Such as jobmanager-slurm"),
+        Attribute(4, "farmJobManagerName", "text", "name", "Name",
+                  "By default jobmanager- and the type of the batch system"),
         _CONTACT,
         Attribute(6, "farmLRMSType", "text", "lrms_type", "Batch system",
-                  "slurm, pbs, lsf or the name of a plugin"),
+                  "The name of the provider that reads the batch system"),
         Attribute(7, "farmLRMSVersion", "text", "lrms_version", "Version",
                   "Version of the batch system"),
         Attribute(8, "farmGRAMVersion", "text", "gram_version", "GRAM version",
@@ -323,7 +324,7 @@ NODE = Kind(
                   "When it entered its state, or else when gisfarm first saw it so"),
         Attribute(134, "farmNodeQueue", "text", "queues", "Queues",
                   "Every queue that may use the node", multiple=True, separator=" "),
-        JOB.columns["cpus"]._replace(meaning="CPUs (LSF: slots) that the node has"),
+        JOB.columns["cpus"]._replace(meaning="CPUs, or slots, that the node has"),
         QUEUE.columns["used_cpus"]._replace(meaning="CPUs that jobs hold"),
         QUEUE.columns["free_cpus"],
         QUEUE.columns["node_memory_mb"]._replace(

@@ -49,8 +49,7 @@ def test_no_other_code_names_a_batch_system_or_its_program():
     found = [
         f"{file.relative_to(CHECKOUT)}:{line}: {word}"
         for file in PACKAGE.rglob("*.py")
-        # The strings of the attribute table are the manual's reference, and give examples.
-        if folders.isdisjoint(file.parents) and file.name != "attributes.py"
+        if folders.isdisjoint(file.parents)
         for line, word in words_of_code(file.read_text())
         if word in names and (file.relative_to(PACKAGE).as_posix(), word) not in NAMESAKES
     ]
