@@ -9,8 +9,8 @@ from typing import Any
 
 from gisfarm.cli import warn
 from gisfarm.config import Settings, arc
-from gisfarm.config.loading import user_file
 from gisfarm.config.reference import commented_yaml
+from gisfarm.config.settings import user_file
 from gisfarm.config.values import parse_name
 from gisfarm.cycle.batch_systems import choose_batch_systems
 from gisfarm.errors import EXIT_OK, CollectionError, GisfarmError, InputError

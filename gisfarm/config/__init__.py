@@ -1,6 +1,5 @@
 """The settings, each defined once with its type, default and help."""
 
-from gisfarm.config.loading import load_settings
-from gisfarm.config.settings import Settings
+from gisfarm.config.settings import Settings, load_settings
 
 __all__ = ["Settings", "load_settings"]

@@ -11,7 +11,7 @@ from typing import Any
 
 from gisfarm.config.glue import parse_url
 from gisfarm.config.grid import VO_NAME
-from gisfarm.config.loading import MAX_FILE_BYTES
+from gisfarm.config.settings import MAX_FILE_BYTES
 from gisfarm.config.site import parse_degrees, parse_score, parse_web_address
 from gisfarm.config.values import parse_name
 from gisfarm.errors import InputError

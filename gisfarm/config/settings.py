@@ -1,5 +1,6 @@
-"""The top level of the configuration."""
+"""The top level of the configuration, and where its file is found."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Literal, Optional
@@ -15,8 +16,12 @@ from gisfarm.config.ldap import LdapSettings
 from gisfarm.config.monitor import MonitorSettings
 from gisfarm.config.values import Name, PositiveDuration, setting
 from gisfarm.config.web import WebSettings
+from gisfarm.errors import ConfigError
 from gisfarm.frozen import frozen
+from gisfarm.textfiles import read_text
 
+MAX_FILE_BYTES = 1024 * 1024
+SYSTEM_FILE = Path("/etc/gisfarm/gisfarm.yaml")
 SchemaName = Literal["farm", "glue2", "glue1"]
 
 
@@ -93,3 +98,31 @@ class Settings:
         if override := os.environ.get("GISFARM_STATE_DIR"):
             return Path(override).absolute()
         return self.state_dir or Path.home() / ".local/state/gisfarm"
+
+
+def user_file() -> Path:
+    return Path.home() / ".config/gisfarm/gisfarm.yaml"
+
+
+def load_settings(path: "str | os.PathLike[str] | None" = None) -> Settings:
+    """Read `path`, $GISFARM_CONFIG, the user's file or the system's; with none, the defaults."""
+    file = _find(path or os.environ.get("GISFARM_CONFIG"))
+    if file is None:
+        return Settings()
+    # With no file, a run is spared the import of PyYAML.
+    from gisfarm.config.yaml_reader import read_section
+
+    settings = read_section(Settings, read_text(file, MAX_FILE_BYTES, ConfigError), file)
+    return dataclasses.replace(settings, source=file.absolute())
+
+
+def _find(named: "str | os.PathLike[str] | None") -> Optional[Path]:
+    if named:
+        return Path(named)
+    # os.path.exists, unlike Path.exists, takes a home folder that we may not enter as a no.
+    if os.path.exists(user_file()):  # noqa: PTH110
+        return user_file()
+    # The site's settings must not give way to the defaults because their folder is closed to us.
+    folder = SYSTEM_FILE.parent
+    is_closed = folder.is_dir() and not os.access(folder, os.X_OK)
+    return SYSTEM_FILE if is_closed or SYSTEM_FILE.exists() else None

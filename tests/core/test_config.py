@@ -243,7 +243,7 @@ def test_months_are_never_taken_for_minutes_where_that_deletes_data(section):
 def test_a_closed_system_folder_is_an_error_and_not_the_defaults(tmp_path, monkeypatch):
     monkeypatch.delenv("GISFARM_CONFIG")
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr("gisfarm.config.loading.SYSTEM_FILE", tmp_path / "gisfarm.yaml")
+    monkeypatch.setattr("gisfarm.config.settings.SYSTEM_FILE", tmp_path / "gisfarm.yaml")
     assert load_settings().source is None
     # Root may enter any folder.
     monkeypatch.setattr("os.access", lambda *_: False)
