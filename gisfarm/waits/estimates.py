@@ -118,7 +118,7 @@ def _judge(
 ) -> _Waits | None:
     """None where the batch system hides its jobs, and so its backlog."""
     capacity, counts = farm.capacity(queue), farm.job_counts(queue)
-    stop = _NO_STOP if queue.dispatches else _stop(queue, now)
+    stop = _NO_STOP if queue.dispatches else _stop(farm, queue, now)
     # A queue with no nodes, such as one that routes to another server, is not thereby full or down.
     if queue.node_names and capacity.total_cpus == 0:
         stop = max(stop, _UNKNOWN_STOP)
@@ -220,8 +220,17 @@ def _guess(queue: Queue, seconds: float) -> Estimate:
     return Estimate(median, max(4 * median, min(queue.max_wall_seconds or 0, DAY_SECONDS)))
 
 
-def _stop(queue: Queue, now: int) -> Estimate:
+def _stop(farm: Farm, queue: Queue, now: int) -> Estimate:
     """How much longer a queue will not dispatch."""
+    if queue.resumes_after_downtime:
+        # They are in the order of their starts, and one may lead into the next.
+        until = now
+        for one in farm.reservations:
+            if queue.name in one.stopped_queues and one.is_active(until):
+                if one.end is None:
+                    return _UNKNOWN_STOP
+                until = one.end
+        return Estimate(until - now, until - now)
     if any(window.is_open(now) for window in queue.run_windows):
         return _UNKNOWN_STOP
     delays = [delay for window in queue.run_windows for delay in _seconds_to_opening(window, now)]
