@@ -9,10 +9,11 @@ lacks takes its field's default.
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from typing import Any, TypeVar
 
 from gisfarm.model import Farm, Job, Node, Queue, Snapshot
@@ -48,8 +49,10 @@ def _columns(kind: type[_Row], rows: Sequence[_Row]) -> Iterator[tuple[str, dict
         elif distinct > 0.9 * len(sample):
             yield name, {"values": column}
         else:
-            index_of = {value: index for index, value in enumerate(dict.fromkeys(column))}
-            yield name, {"values": list(index_of), "at": list(map(index_of.__getitem__, column))}
+            # A value gets the next index when it is first looked up.
+            index_of: dict[Any, int] = defaultdict(count().__next__)
+            indexes = list(map(index_of.__getitem__, column))
+            yield name, {"values": list(index_of), "at": indexes}
 
 
 def _rows(kind: type[_Row], columns: dict[str, Any]) -> tuple[_Row, ...]:

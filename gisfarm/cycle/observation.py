@@ -134,7 +134,7 @@ class Observation:
         farm, self.changes = add_expected_starts(
             estimated.farm, self.changes, self._waits.learnt, self._batch_time
         )
-        self.snapshot = replace(self.snapshot, farm=farm)
+        self.snapshot = replace(self.snapshot, farm=farm.counted_as(then.farm))
 
     # The rest write.
 

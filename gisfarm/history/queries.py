@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple, Optional
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Optional
 
 from gisfarm.history.database import RECORD_COLUMNS, from_columns, load_json
 from gisfarm.history.record import JobRecord
 from gisfarm.history.store import DEMO, History
-from gisfarm.job_ids import TypedId
 from gisfarm.model import Node
+
+if TYPE_CHECKING:
+    from gisfarm.job_ids import TypedId
 
 Order = Literal["stored", "submitted", "ended"]
 _ORDERS: dict[Order, str] = {

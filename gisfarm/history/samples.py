@@ -7,9 +7,8 @@ valid, and the rest has no sample. Old samples are added up into longer ones, wh
 from __future__ import annotations
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
-from operator import attrgetter
 from typing import NamedTuple, Optional
 
 from gisfarm.history.database import load_json
@@ -59,8 +58,7 @@ def levels_of(farm: Farm) -> dict[str, Levels]:
     """By queue. A queue's use is that of its own jobs, whatever else runs on its nodes."""
     # Jobs, CPUs and GPUs by queue and state.
     sums: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0, 0])
-    alike = Counter(map(attrgetter("queues", "state", "cpus", "gpus"), farm.jobs))
-    for (queues, state, cpus, gpus), jobs in alike.items():
+    for (queues, state, cpus, gpus), jobs in farm.alike_jobs():
         for name in {WHOLE_FARM, *queues}:
             for at, each in enumerate((1, cpus, gpus)):
                 sums[name, state][at] += jobs * (each or 0)

@@ -16,9 +16,8 @@ WALL_CLOCK_LAG_FRACTION = 0.05
 _PLAN_LAG_SECONDS, _PLAN_LAG_FRACTION = 600, 0.1
 # A scheduler may shift all of its plans at once. The others then follow in later runs.
 MOST_NEW_PLANS = 200
-_WALL, _PLAN, _EXPECTED = map(
-    Job._fields.index, ("wall_seconds", "planned_start", "expected_start")
-)
+_WALL, _PLAN = map(Job._fields.index, ("wall_seconds", "planned_start"))
+_REST = Job._fields.index("expected_start") + 1
 _SINCE, _QUEUES = map(Node._fields.index, ("since", "queues"))
 # A closed node that runs empty has been closed for as long as before.
 _CLOSED = {"draining", "offline"}
@@ -49,25 +48,22 @@ def compare_jobs(before: Sequence[Job], now: Sequence[Job]) -> tuple[tuple[Job, 
     new_plans = 0
     for position, job in enumerate(now):
         old = unmatched.pop(job.local_id, None)
-        if old == job:
-            continue
         if old is None:
             added.append(job)
-        elif job.state == "idle" and _differs_only_in_start(old, job):
+        # Most jobs of a large farm wait, and differ from the stored ones in their start alone.
+        elif job.state == "idle" and old[:_PLAN] == job[:_PLAN] and old[_REST:] == job[_REST:]:
             if old[_PLAN] != job[_PLAN] and new_plans < MOST_NEW_PLANS and _is_replanned(old, job):
                 new_plans += 1
                 changed.append((old, job))
             else:
                 current[position] = old
+        elif old == job:
+            continue
         elif _only_wall_clock_lags(old, job):
             current[position] = old
         else:
             changed.append((old, job))
     return tuple(current), JobChanges(added, changed, list(unmatched.values()))
-
-
-def _differs_only_in_start(old: Job, new: Job) -> bool:
-    return old[:_PLAN] == new[:_PLAN] and old[_EXPECTED + 1 :] == new[_EXPECTED + 1 :]
 
 
 def _is_replanned(old: Job, new: Job) -> bool:

@@ -22,6 +22,7 @@ _PLAIN_REASONS = {
     "draining": "it accepts no jobs",
     "closed": "it neither accepts nor starts jobs",
 }
+_JobKind = tuple[tuple[str, ...], JobState, Optional[int], Optional[int]]
 _latest_sums: tuple[tuple[Node, ...], dict[tuple[object, ...], Capacity]] = ((), {})
 
 
@@ -166,6 +167,19 @@ class Farm:
         states = self._states_by_queue[queue.name if queue else None]
         return JobCounts(*(states[state] for state in JOB_STATES))
 
+    def counted_as(self, other: Farm) -> Farm:
+        """Spare a pass over the jobs: `other` has the same ones, but for their expected starts."""
+        vars(self)["_alike_jobs"] = other._alike_jobs
+        return self
+
+    def alike_jobs(self) -> Iterable[tuple[_JobKind, int]]:
+        """How many jobs have the same queues, state, CPUs and GPUs."""
+        return self._alike_jobs.items()
+
+    @cached_property
+    def _alike_jobs(self) -> Counter[_JobKind]:
+        return Counter(map(attrgetter("queues", "state", "cpus", "gpus"), self.jobs))
+
     @cached_property
     def _nodes_by_name(self) -> dict[str, Node]:
         return {node.name: node for node in self.nodes}
@@ -181,7 +195,7 @@ class Farm:
     @cached_property
     def _states_by_queue(self) -> dict[str | None, Counter[JobState]]:
         states: dict[str | None, Counter[JobState]] = defaultdict(Counter)
-        for (queues, state), jobs in Counter(map(attrgetter("queues", "state"), self.jobs)).items():
+        for (queues, state, _, _), jobs in self.alike_jobs():
             for name in {None, *queues}:
                 states[name][state] += jobs
         return states

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import re
 import selectors
 import shlex
 import shutil
@@ -12,7 +13,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from pathlib import Path
 
 from gisfarm.config.jobmanagers import JobManagerSettings
@@ -38,12 +39,8 @@ class LiveRunner(Runner):
         self._settings = settings
         self._prefix = shlex.split(settings.prefix or "")
         self._started: list[LiveCommand] = []
-        removed = (*_ALWAYS_REMOVED, *removed_variables)
-        self._inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not any(fnmatchcase(name, pattern) for pattern in removed)
-        }
+        removed = re.compile("|".join(map(translate, (*_ALWAYS_REMOVED, *removed_variables))))
+        self._inherited = {name: os.environ[name] for name in os.environ if not removed.match(name)}
         search = settings.environment.get("PATH") or os.environ.get("PATH") or os.defpath
         self._search_path = os.pathsep.join([*map(str, settings.path), search])
 

@@ -187,7 +187,7 @@ class Renderer:
                 yield Entry(self._dn(pattern), attributes)
             elif attributes is None:
                 raise ValueError(f"'{name}' comes before any 'dn:' line")
-            elif values := self._fill(pattern):
+            elif pattern and (values := self._fill(pattern) if _MARK in pattern else (pattern,)):
                 earlier = attributes.get(name)
                 attributes[name] = _distinct((*earlier, *values)) if earlier else values
 
@@ -202,8 +202,6 @@ class Renderer:
         return Dn("".join(parts))
 
     def _fill(self, pattern: str) -> Sequence[str]:
-        if _MARK not in pattern:
-            return (pattern,) if pattern else ()
         parts = pattern.split(_MARK)
         if len(parts) == 3 and not parts[0] and not parts[2]:
             return _texts(self._values[int(parts[1])])

@@ -74,12 +74,13 @@ def merge(in_squeue: Iterable[FinishedJob], in_sacct: Iterable[FinishedJob]) -> 
     runs = {(run.job.local_id, run.job.submit_time): run for run in in_sacct}
     for run in in_squeue:
         key = (run.job.local_id, run.job.submit_time)
-        accounted = runs.get(key, run)
-        runs[key] = run._replace(
-            cpu_seconds=accounted.cpu_seconds,
-            used_memory_mb=accounted.used_memory_mb,
-            requested_memory_mb=accounted.requested_memory_mb or run.requested_memory_mb,
-        )
+        if accounted := runs.get(key):
+            run = run._replace(
+                cpu_seconds=accounted.cpu_seconds,
+                used_memory_mb=accounted.used_memory_mb,
+                requested_memory_mb=accounted.requested_memory_mb or run.requested_memory_mb,
+            )
+        runs[key] = run
     return list(runs.values())
 
 
@@ -141,4 +142,4 @@ def _finished(
         job.gpus,
     )
     job_ids = parse_job_ids(row["JobArrayID"])
-    return [FinishedJob(job._replace(local_id=job_id), *details) for job_id in job_ids]
+    return [FinishedJob(Job(job_id, *job[1:]), *details) for job_id in job_ids]

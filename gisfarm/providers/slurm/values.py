@@ -6,6 +6,7 @@ import itertools
 import math
 import re
 import sys
+from functools import lru_cache
 from typing import Callable, TypeVar
 
 from gisfarm.model import Outcome
@@ -20,6 +21,8 @@ _HOST_PATTERN = re.compile(r"(?:[^,\[]|\[[^\]]*\])+")
 _BRACKETS = re.compile(r"\[([^\]]*)\]")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?")
 _HIGHEST_SIGNAL = 64
+# Finished jobs repeat a few sizes and limits thousands of times.
+_remembered = lru_cache(maxsize=256)
 
 OUTCOMES: dict[str, Outcome] = {
     "COMPLETED": "completed",
@@ -51,6 +54,7 @@ def parse_text(text: str) -> str | None:
     return None if text in _NOTHING else text
 
 
+@_remembered
 def parse_names(text: str) -> tuple[str, ...]:
     """`short,long`."""
     return () if text in _NOTHING else tuple(dict.fromkeys(filter(None, text.split(","))))
@@ -66,6 +70,7 @@ def parse_instant(text: str) -> int | None:
     return seconds if seconds and seconds < 2**32 - 2 else None
 
 
+@_remembered
 def parse_duration(text: str) -> int | None:
     """`[days-][hours:]minutes:seconds` in seconds."""
     match = _DURATION.fullmatch(text)
@@ -80,6 +85,7 @@ def is_measured(cpu_time: str) -> bool:
     return bool(cpu_time.strip("0:.,-"))
 
 
+@_remembered
 def parse_megabytes(text: str) -> int | None:
     """`62.50G`, or a bare number of megabytes."""
     match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([KMGTP]?)", text)
@@ -97,6 +103,7 @@ def parse_resources(text: str) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in text.split(",") if "=" in pair)
 
 
+@_remembered
 def gpus_in_resources(text: str) -> int | None:
     resources = parse_resources(text)
     if "gres/gpu" in resources:
