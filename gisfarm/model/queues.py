@@ -141,6 +141,8 @@ class Queue:
     # The waits by the size of a job, and how well their bounds have held.
     wait_table: tuple[WaitRow, ...] = ()
     wait_scores: tuple[DayScore, ...] = ()
+    # False where the scheduler knows no queues, so that all jobs for the same nodes compete.
+    has_own_line: bool = True
 
     def refusing(self, reason: str) -> Queue:
         """This queue, accepting no ordinary job."""

@@ -98,6 +98,12 @@ def _judge_queues(
         if (queue.routes_to or not queue.node_names) and (own := judged[queue.name]):
             destinations = (working[name] for name in queue.routes_to or working if name in working)
             judged[queue.name] = _longest([own, *destinations])
+    for queue in farm.queues:
+        # Until it has learnt better, a queue that is only a label waits as long as those beside it.
+        is_young = memories[queue.name].estimator.starts < ENOUGH_STARTS
+        if not queue.has_own_line and is_young and queue.name in working:
+            beside = (one.name for one in farm.queues if one.node_names == queue.node_names)
+            judged[queue.name] = _longest([working[name] for name in beside if name in working])
     return judged
 
 

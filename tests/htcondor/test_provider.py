@@ -9,10 +9,12 @@ from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.errors import CollectionError
 from gisfarm.grid import add_grid_information
 from gisfarm.model import GPUModel, GridIdentity
+from gisfarm.model.lifecycle import Lifecycle
 from gisfarm.providers.base import Aliases
 from gisfarm.providers.htcondor.ads import Listing
 from gisfarm.providers.htcondor.jobs import END_ATTRIBUTES, JOB_ATTRIBUTES
 from gisfarm.providers.htcondor.provider import HtcondorProvider
+from gisfarm.waits import WaitMemory, add_wait_estimates
 from tests.htcondor.pool import DAEMONS, NOW, SLOT, Answer, Pool, ended, job, printed
 from tests.support.samples import sample_snapshot
 
@@ -156,6 +158,14 @@ def test_a_job_is_read_the_same_alone_as_among_others(differences):
     ads = [job(n, **more) for n, more in enumerate(differences)]
     alone = [one for ad in ads for one in Pool([ad]).collect().jobs]
     assert list(Pool(ads).collect().jobs) == alone
+
+
+def test_a_new_queue_waits_as_long_as_the_others_on_its_machines():
+    farm = Pool([job(1, QDate=NOW - 7200), job(2, JobStatus=5, NordugridQueue="new")]).collect()
+    settings, snapshot = load_settings(None), sample_snapshot(farm, collected_at=NOW)
+    memory = WaitMemory(settings.state_path, snapshot)
+    default, new = add_wait_estimates(settings, snapshot, Lifecycle(), memory).farm.queues
+    assert new.estimated_wait_seconds == default.estimated_wait_seconds >= 7200
 
 
 def test_a_parallel_job_has_all_its_slots():

@@ -87,6 +87,7 @@ class Slots:
             name,
             node_names=tuple(by_node),
             max_job_nodes=1,
+            has_own_line=False,
             max_job_cpus=max((slot.cpus for slot in usable), default=None),
             max_job_gpus=max((slot.gpus for slot in usable if slot.gpus), default=None),
             max_memory_mb=max((slot.memory_mb for slot in usable if slot.memory_mb), default=None),
