@@ -132,6 +132,8 @@ class JobEstimator:
     corrections: dict[tuple[int, int], float] = field(default_factory=dict)
     # By the number of the day, how many of the jobs that started were covered, and how many in all.
     scores: dict[int, list[int]] = field(default_factory=dict)
+    # Jobs that came before this met a replay's bounds, which were never published.
+    scored_from: int = 0
 
     # The table, and when and from what it was made.
     table: dict[JobClass, Estimate] = field(default_factory=dict)
@@ -244,9 +246,10 @@ class JobEstimator:
             weights[promise, math.ceil(_position(wait))] += math.ceil(ONE_JOB * weight)
             is_covered = wait <= promise.bound_seconds
             correction += _CORRECTION_STEP * weight * (BOUND_QUANTILE - is_covered)
-            score = self.scores.setdefault(start_time // DAY_SECONDS, [0, 0])
-            score[0] += is_covered
-            score[1] += 1
+            if submit_time >= self.scored_from:
+                score = self.scores.setdefault(start_time // DAY_SECONDS, [0, 0])
+                score[0] += is_covered
+                score[1] += 1
         self.corrections[job_class[:2]] = min(
             max(correction, -_LARGEST_CORRECTION), _LARGEST_CORRECTION
         )

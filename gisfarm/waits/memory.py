@@ -125,6 +125,7 @@ def _job_estimator(stored: dict[str, Any]) -> JobEstimator:
         pooled={tuple(levels): Witness(weights) for levels, weights in stored["pooled"]},
         corrections={tuple(size): value for size, value in stored["corrections"]},
         scores=dict(stored["scores"]),
+        scored_from=stored["scored_from"],
         table=by_class("table", Estimate._make),
         made_at=stored["made_at"],
         lines=by_class("lines", Line._make),

@@ -116,7 +116,7 @@ def learn(memory: QueueMemory, sighting: Sighting, now: int, records: Sequence[J
         if since is None or (records and replayed.estimator.starts > memory.estimator.starts):
             memory.estimator = replayed.estimator
         # Only what was really published is scored.
-        replayed.by_job.scores = memory.by_job.scores
+        replayed.by_job.scores, replayed.by_job.scored_from = memory.by_job.scores, now
         memory.by_job = replayed.by_job
         memory.by_job.lean_on(memory.estimator)
     memory.estimator.forget_levels(poll.waiting)

@@ -128,6 +128,14 @@ def test_a_replayed_history_is_not_counted_as_published(publisher):
     assert publisher.queue.wait_scores == ()
 
 
+def test_jobs_that_waited_before_the_first_run_are_not_scored(publisher):
+    old = running("old", NOON - HOUR, NOON - HOUR)
+    publisher.run(NOON, [old, sample_job("1", submit_time=NOON - HOUR + 60)])
+    started = [running(1, NOON - HOUR + 60, NOON + 9), running(2, NOON + 9, NOON + 9)]
+    publisher.run(NOON + 300, [old, *started])
+    assert publisher.queue.wait_scores == (("2026-12-25", 1, 1),)
+
+
 def test_a_bound_that_keeps_missing_is_corrected(monkeypatch):
     """Waits that keep growing are always longer than those learnt."""
     chance = random.Random(1)
