@@ -1,11 +1,12 @@
 """When each waiting job is expected to start.
 
 A job is given its expected start in a run that writes its entry anyway, and then keeps it. Each run
-looks again at only a few jobs, in turn.
+looks again at only a few jobs: some in turn, and those whose start has long passed.
 """
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -27,6 +28,8 @@ from gisfarm.waits.table import JobClass, class_of, rounded
 REVIEWED_JOBS = 25
 # An expected start is replaced once its range and the new one are this far apart.
 _FAR_OFF_SECONDS = 1800
+# Of the starts that passed longer ago than this, a run replaces so many, and one more per 100 jobs.
+_OVERDUE_SECONDS, OVERDUE_JOBS = 3600, 100
 _EXPECTED = Job._fields.index("expected_start")
 
 
@@ -35,9 +38,8 @@ def add_expected_starts(
 ) -> tuple[Farm, JobChanges]:
     """`changes` lead to the jobs of `farm`, and those returned to the jobs of the farm returned."""
     jobs, forecaster = list(farm.jobs), _Forecaster(farm, memories, now)
-    lacking = [at for at, job in enumerate(jobs) if not job.expected_start and job.state == "idle"]
     revised: dict[str, tuple[Job, Job]] = {}
-    for position in chain(lacking, islice(_in_turn(farm.jobs, now), REVIEWED_JOBS)):
+    for position in chain(_in_need(jobs, now), islice(_in_turn(farm.jobs, now), REVIEWED_JOBS)):
         job = jobs[position]
         if _is_outdated(job.expected_start, start := forecaster.start_of(job), now):
             jobs[position] = Job._make((*job[:_EXPECTED], start, *job[_EXPECTED + 1 :]))
@@ -52,6 +54,18 @@ def add_expected_starts(
     changed = [(old, taken(new)) for old, new in changes.changed]
     changes = JobChanges(added, [*changed, *revised.values()], changes.removed)
     return replace(farm, jobs=tuple(jobs)), changes
+
+
+def _in_need(jobs: Sequence[Job], now: int) -> list[int]:
+    """The positions of the idle jobs that have no expected start, and of the most overdue."""
+    lacking, overdue, long_ago = [], [], now - _OVERDUE_SECONDS
+    for at, job in enumerate(jobs):
+        if start := job.expected_start:
+            if start.likely < long_ago:
+                overdue.append((start.likely, at))
+        elif job.state == "idle":
+            lacking.append(at)
+    return lacking + [at for _, at in heapq.nsmallest(OVERDUE_JOBS + len(jobs) // 100, overdue)]
 
 
 def _in_turn(jobs: Sequence[Job], now: int) -> Iterator[int]:
@@ -102,16 +116,18 @@ class _Forecaster:
         if facts not in self._remaining:
             self._remaining[facts] = remaining_wait(*facts)
         likely, latest = (self._now + seconds for seconds in self._remaining[facts])
-        for begin, end in self._stops[name]:
-            limit = job.time_limit_seconds or 1
+        seconds = job.time_limit_seconds or queue.default_wall_seconds or queue.max_wall_seconds
+        for begin, end, is_declared in self._stops[name]:
+            # A scheduler that does not know of a downtime starts jobs up to its beginning.
+            limit = 1 if is_declared else seconds or LONGEST_WAIT_SECONDS
             likely, latest = (end if begin - limit < at < end else at for at in (likely, latest))
         return ExpectedStart(likely, max(likely, latest), "estimate")
 
 
-def _stops(farm: Farm, queue: Queue, now: int) -> list[tuple[int, int]]:
+def _stops(farm: Farm, queue: Queue, now: int) -> list[tuple[int, int, bool]]:
     """The spans of the reservations that leave the queue nowhere to run, in order."""
     return sorted(
-        (one.start or now, one.end)
+        (one.start or now, one.end, one.is_declared)
         for one in farm.reservations
         if one.end and not one.floats and (one.is_total or queue.name in one.stopped_queues)
     )

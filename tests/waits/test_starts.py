@@ -13,7 +13,7 @@ from gisfarm.providers.lsf.jobs import parse_record
 from gisfarm.providers.lsf.values import Calendar
 from gisfarm.snapshots import decode_snapshot, encode_snapshot
 from gisfarm.waits import WaitMemory, add_expected_starts, add_wait_estimates
-from gisfarm.waits.starts import REVIEWED_JOBS
+from gisfarm.waits.starts import OVERDUE_JOBS, REVIEWED_JOBS
 from tests.pbs.servers import job_record, listing_of
 from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
 from tests.waits.test_estimates import DAY, FULL, HOUR, QUEUE, Publisher, running, waiting
@@ -85,7 +85,16 @@ def test_a_steady_run_rewrites_no_job_and_a_late_one_few(runs):
     for now in range(NOON + 300, NOON + 1800, 300):
         assert (runs.run(now, jobs), runs.rewritten) == (first, 0)
     starts = runs.run(NOON + DAY, jobs)
-    assert sum(one.likely > NOON + DAY for one in starts) == runs.rewritten == REVIEWED_JOBS
+    assert sum(one.likely > NOON + DAY for one in starts) == runs.rewritten
+    assert OVERDUE_JOBS < runs.rewritten <= OVERDUE_JOBS + 10 + REVIEWED_JOBS
+
+
+def test_starts_that_have_long_passed_do_not_wait_for_their_turn(runs):
+    jobs = planned(1000, NOON + 5 * DAY)
+    jobs[::20] = [job._replace(planned_start=NOON + 60) for job in jobs[::20]]
+    runs.run(NOON, jobs)
+    assert min(runs.run(NOON + 2 * HOUR, jobs)).likely > NOON + 2 * HOUR
+    assert runs.rewritten == 50
 
 
 def test_a_plan_is_followed_when_it_moves_far_and_for_few_jobs_at_a_time(runs):
@@ -111,6 +120,36 @@ def test_a_job_that_would_run_into_a_downtime_starts_after_it(runs):
     short, long = runs.run(NOON, jobs, reservations=(stop,))
     assert short.latest < stop.start
     assert long.likely == stop.end
+
+
+@pytest.mark.parametrize(
+    ("default", "is_declared", "is_delayed"),
+    [(None, False, True), (2 * DAY, False, True), (HOUR, False, False), (None, True, False)],
+)
+def test_a_job_with_no_time_limit_before_a_downtime(runs, default, is_declared, is_delayed):
+    stop = Reservation("m", "maintenance", NOON + DAY, NOON + 2 * DAY, stopped_queues=("short",))
+    queue = replace(QUEUE, default_wall_seconds=default, max_wall_seconds=None)
+    jobs = [sample_job("1", submit_time=NOON, time_limit_seconds=None)]
+    (start,) = runs.run(NOON, jobs, queue, reservations=(stop._replace(is_declared=is_declared),))
+    assert start.likely == stop.end if is_delayed else start.latest < stop.start
+
+
+@pytest.mark.parametrize(
+    ("spans", "hours"),
+    [([(-1, 2)], 2), ([(-1, 2), (2, 7), (30, 90)], 7), ([(-1, 200)], 200), ([(-1, None)], 24)],
+)
+def test_a_declared_downtime_lasts_until_its_end(spans, hours):
+    downtimes = tuple(
+        Reservation(
+            *("m", "maintenance", NOON + start * HOUR, end and NOON + end * HOUR),
+            stopped_queues=("short",),
+            is_declared=True,
+        )
+        for start, end in spans
+    )
+    publisher, queue = Publisher(), replace(QUEUE, dispatches=False, resumes_after_downtime=True)
+    assert publisher.run(NOON, queue=queue, reservations=downtimes)[0] == hours * HOUR
+    assert min(row.median_seconds for row in publisher.queue.wait_table) >= hours * HOUR
 
 
 def test_a_start_that_has_passed_is_shown_as_a_new_estimate():
