@@ -4,7 +4,15 @@ from hypothesis import strategies as st
 
 from gisfarm.model import Job
 from gisfarm.providers.slurm.jobs import public_reason
-from tests.slurm.support import UNRECORDED, collect_text, further, job, node, text_provider
+from tests.slurm.support import (
+    UNRECORDED,
+    collect_text,
+    further,
+    job,
+    node,
+    partition,
+    text_provider,
+)
 
 
 def jobs_of(*records):
@@ -176,3 +184,22 @@ def test_gpus_that_accounting_does_not_track(request_, gpus):
         gpu_jobs=further(1, 2, 6, *request_) + further(2, 2, 6, *request_),
     )
     assert (farm.jobs[0].gpus, farm.finished_jobs[0].gpus, farm.problems) == (gpus, gpus, ())
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_asked"),
+    [
+        ({"Partition": "short"}, False),
+        ({"Partition": "short,gpu"}, True),
+        ({"Partition": "gpu", "State": "COMPLETED"}, True),
+    ],
+)
+def test_gpus_are_asked_for_only_when_a_job_may_have_some(fields, is_asked):
+    provider = text_provider(
+        nodes=node() + node("g1", Gres="gpu:4", CfgTRES="cpu=8"),
+        partitions=partition() + partition("gpu", Nodes="g1"),
+        squeue=job("1", **fields),
+        gpu_jobs="",
+    )
+    assert provider.collect(0).problems == ()
+    assert ("gpu_jobs" in provider.runner.calls) == is_asked
