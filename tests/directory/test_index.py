@@ -80,8 +80,10 @@ def test_memory_is_flat_over_many_changes(site, directories):
     north = site("north")
     index = directories("index", "", *following(north=north))
     wait_for(lambda: len(queues(index, "north")) == 2)
+    # Python's allocator takes a few thousand changes to reach its working size.
+    change_queues(north, index, [SHORT.format("north")], range(10, 5000))
     used = []
-    for first in range(10, 6010, 500):
+    for first in range(5000, 13000, 500):
         change_queues(north, index, [SHORT.format("north")], range(first, first + 500))
         used.append(index.own_bytes())
     # The middle step, since a new thread or buffer takes much at once. syncrepl's was 140 kB.
