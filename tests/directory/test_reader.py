@@ -82,6 +82,7 @@ def test_a_job_has_all_its_fields(admin):
     assert job == (
         *("north", "ce/jobmanager-slurm", "9", "running", ("short",), "alice", "fit", 12, None),
         *(1_000_000_000, None, None, ("n1", "n2"), "gsiftp://ce/1", ALICE, "[\nx = 1;\n]"),
+        *[None] * (len(job) - 16),
     )
     assert admin.jobs(JobFilter("north", ids=["9"]))[0].description is None
     assert admin.jobs(JobFilter("north", ids=["10"]))[0].queues == ("short", "long")

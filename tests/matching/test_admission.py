@@ -138,6 +138,8 @@ def test_a_job_is_taken_only_if_some_set_of_nodes_holds_it(sizes, most_nodes, si
         all(n.cpus >= size.cpus_per_node and n.memory_mb >= size.memory_mb for n in chosen)
         and sum(n.cpus for n in chosen) >= size.cpus
         and sum(n.gpus for n in chosen) >= size.gpus
+        # A job with GPUs has one at least on each of its nodes.
+        and (not size.gpus or (all(n.gpus for n in chosen) and (size.nodes or count <= size.gpus)))
         for count in range(1, (most_nodes or len(nodes)) + 1)
         if size.nodes in (0, count)
         for chosen in itertools.combinations(nodes, count)

@@ -48,6 +48,8 @@ def test_a_job_is_matched_across_sites_and_a_site_comes_back(own_slurm, director
         return [(one["site"], one["queue"], one["rank"]) for one in match()]
 
     others = [
+        # It routes to `long`.
+        ("pbs", "submit", 11),
         ("pbs", "nolimits", 7),
         ("pbs", "long", 4),
         ("lsf", "idle", 3),
@@ -72,7 +74,7 @@ def test_a_job_is_matched_across_sites_and_a_site_comes_back(own_slurm, director
     publish(sites, "pbs")
     wait_until_replicated(index, sites, "pbs")
     sites["pbs"].stop()
-    wait_for(lambda: ranking() == [("slurm", "long", 62), *others[2:]])
+    wait_for(lambda: ranking() == [("slurm", "long", 62), *others[3:]])
     reasons = [one["reasons"] for one in match("--explain") if one["site"] == "pbs"]
     assert {first["clause"] for first, *_ in reasons} == {"validity"}
 
@@ -84,4 +86,4 @@ def test_a_job_is_matched_across_sites_and_a_site_comes_back(own_slurm, director
     sites["pbs"].start()
     publish(sites, "pbs")
     wait_until_replicated(index, sites, "pbs")
-    assert ranking() == [("slurm", "long", 62), others[0], *others[2:]]
+    assert ranking() == [("slurm", "long", 62), *others[:2], *others[3:]]
