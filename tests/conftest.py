@@ -35,4 +35,6 @@ def state_dir(tmp_path, monkeypatch):
     # Without one, Slurm's commands would look for a controller in the DNS.
     monkeypatch.setenv("SLURM_CONF", str(empty))
     monkeypatch.setenv("GISFARM_STATE_DIR", str(tmp_path / "state"))
+    # readline sets it in pytest, whose workers would then cut tables to that width.
+    monkeypatch.delenv("COLUMNS", raising=False)
     return tmp_path / "state"
