@@ -73,6 +73,8 @@ def test_a_narrow_job_is_told_that_it_will_pass_wide_ones_and_does(own_slurm, di
     first, second = own_slurm.submit(*wide), own_slurm.submit(*narrow)
     own_slurm.wait_for_state(second, "RUNNING")
     assert own_slurm.state_of(first) == "PENDING"
+    # A run learns of the starts before its own second.
+    time.sleep(1)
     gisfarm("publish", "--provider", "slurm")
     assert [(one["queue"], one["jobs"]) for one in answer("waits", "score")["published"]] == [
         ("short", 1)
