@@ -4,6 +4,9 @@
 CHECKOUT=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 VENV=${VENV:-$CHECKOUT/.venv}
 PATH=$PATH:/usr/sbin:/sbin
+# For pytest: one more than there are cores, since tests often wait for a server.
+# shellcheck disable=SC2034
+WORKERS=$(($(nproc) < 4 ? $(nproc) + 1 : 4))
 
 say() { printf '\n== %s\n' "$*"; }
 die() { printf '%s: %s\n' "$(basename "$0")" "$*" >&2; exit 1; }
