@@ -76,7 +76,9 @@ def test_an_export_merges_back_and_changes_nothing(root):
     before, _ = stored(), export_to(root)
     first = documents(root)
     gisfarm("history", "import", root)
-    assert [job[3:-1] for job in stored()] == [job[3:-1] for job in before]
+    assert [job._replace(clustercockpit=None)[3:] for job in stored()] == [
+        job[3:] for job in before
+    ]
     export_to(root)
     assert documents(root) == first
 
