@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import time
 
 import pytest
 
@@ -19,6 +20,8 @@ def test_through_a_drain_a_reservation_and_a_dead_controller(own_slurm, director
     )
 
     def publish(expect=0):
+        # Two runs within one second would leave no time between their samples.
+        time.sleep(1)
         directory.gisfarm("publish", "--provider", "slurm", expect=expect)
 
     def ask(*command):
