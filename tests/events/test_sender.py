@@ -216,7 +216,7 @@ def test_events_over_the_brokers_limit_hold_up_no_others(site, monkeypatch):
     assert set(site.heard()) == {"1 runjob", "1 begin", "2 runjob", "2 begin"}
     restart("")
     site.publish(running("1"), *wide, running("2"))
-    assert len(site.heard()) == 502
+    assert sum(event.startswith("w") for event in site.heard()) == 502
 
     restart("\nmax_packet_size 3000\n")
     with pytest.raises(GisfarmError, match="holds up job w300"):

@@ -63,3 +63,9 @@ def test_the_command_line_does_not_follow_the_clock():
 def test_a_cpu_time_of_under_a_second_was_measured(text, seconds):
     (run,) = finished(sacct=accounted(TotalCPU=text))
     assert run.cpu_seconds == seconds
+
+
+def test_the_bare_id_of_a_cancelled_array_is_no_job():
+    tasks = job(JobArrayID="5_[1-2]", State="CANCELLED")
+    runs = finished(squeue=tasks, sacct=accounted("5") + accounted("6"))
+    assert sorted(run.job.local_id for run in runs) == ["5_1", "5_2", "6"]

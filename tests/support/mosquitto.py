@@ -5,6 +5,7 @@ import json
 import shutil
 import socket
 import subprocess
+import uuid
 
 import pytest
 
@@ -44,16 +45,18 @@ class Mosquitto:
         """The lines of `mosquitto_sub -v` since the last call."""
         from paho.mqtt.client import CallbackAPIVersion, Client
 
-        self.publish(_LAST, "end")
+        # A broker that was restarted may send the last call's mark again.
+        mark = uuid.uuid4().hex
+        self.publish(_LAST, mark)
         lines = []
         client = Client(CallbackAPIVersion.VERSION2, "recorder", clean_session=False)
         client.on_message = lambda _c, _d, one: lines.append(f"{one.topic} {one.payload.decode()}")
         client.connect("127.0.0.1", self.port)
-        while f"{_LAST} end" not in lines:
+        while f"{_LAST} {mark}" not in lines:
             assert not client.loop()
         client.loop(0)
         client.disconnect()
-        return lines[:-1]
+        return [line for line in lines if not line.startswith(_LAST)]
 
     def _client(self, program, *arguments, input=None):
         command = [program, "-h", "127.0.0.1", "-p", str(self.port), "-q", "1", *arguments]

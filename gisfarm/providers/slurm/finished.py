@@ -81,6 +81,11 @@ def merge(in_squeue: Iterable[FinishedJob], in_sacct: Iterable[FinishedJob]) -> 
                 requested_memory_mb=accounted.requested_memory_mb or run.requested_memory_mb,
             )
         runs[key] = run
+    # sacct may give the bare id of an array that was cancelled just after its submission.
+    for local_id, submit_time in list(runs):
+        array, is_task, _ = local_id.partition("_")
+        if is_task:
+            runs.pop((array, submit_time), None)
     return list(runs.values())
 
 
