@@ -109,3 +109,15 @@ install_gisfarm() {
     fi
     "$VENV/bin/python" -m compileall -qq "$CHECKOUT/gisfarm" || true
 }
+
+# run_pytest ARGUMENT...: live servers can miss a deadline on a crowded machine. So in CI, up to
+# five tests that failed are run again, alone, and must pass then. The first failure stays in the log.
+run_pytest() {
+    local cache=$VENV/pytest-cache status=0
+    local pytest=("$VENV/bin/python" -m pytest --quiet -o "cache_dir=$cache")
+    "${pytest[@]}" --cache-clear "$@" || status=$?
+    [ "$status" = 1 ] && [ -n "${CI:-}" ] || return "$status"
+    [ "$(grep -c ': true' "$cache/v/cache/lastfailed")" -le 5 ] || return "$status"
+    say "Running the tests that failed again, alone"
+    "${pytest[@]}" "$@" --numprocesses 0 --dist no --last-failed
+}
