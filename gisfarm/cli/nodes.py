@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from gisfarm.attributes import NODE
 from gisfarm.cli import _listing, warn
@@ -17,10 +17,11 @@ from gisfarm.directory.nodes import (
     gpus_by_model,
     like_nodes,
     only_counted,
+    with_unknown_nodes,
 )
-from gisfarm.directory.reader import Reader, WithheldError
+from gisfarm.directory.reader import Reader
 from gisfarm.directory.records import PublishedJobManager, PublishedNode, with_expiry
-from gisfarm.errors import EXIT_OK
+from gisfarm.errors import EXIT_FAILED, EXIT_OK
 from gisfarm.formats import counted, local_minute, megabytes, number
 from gisfarm.hostlists import matcher
 from gisfarm.model import NODE_STATES, GPUModel
@@ -63,26 +64,27 @@ def run(args: argparse.Namespace) -> int:
     gpus = gpus_by_model([*nodes, *(one for one in in_sums if not one.is_expired)])
 
     _listing.warn_of_failures(reader)
-    gaps = list(_gaps(jobmanagers, hidden))
-    is_listing = not args.gpus and (args.json or args.csv or args.columns)
-    # An empty answer would pass for a farm that has no such nodes.
-    if gaps and not published and (is_listing or not in_sums):
-        raise WithheldError(gaps[0][0], remedy=gaps[0][1])
-    if args.gpus:
-        _print_gpus(gpus, args)
-    elif is_listing:
-        _listing.print_records(NODE, nodes, args)
-    elif published or in_sums:
-        if nodes:
-            _print_like_nodes(nodes)
-        _print_summary(count_states(nodes, in_sums), gpus, jobmanagers)
     _listing.warn_of_health(jobmanagers)
-    for gap in gaps:
-        warn("; ".join(gap))
+    unknown = with_unknown_nodes(jobmanagers)
+    _warn_of_gaps(hidden, unknown)
     if not jobmanagers:
         _listing.warn_of_emptiness(reader, args.site)
     elif args.queue and not nodes:
         _listing.warn_of_unknown_queues(args.queue, reader.listing(args.site).queues)
+
+    is_listing = not args.gpus and (args.json or args.csv or args.columns)
+    is_whole = jobmanagers and not unknown and not (hidden and (is_listing or not in_sums))
+    # An empty answer would pass for a farm that has no such nodes.
+    if not is_whole and not (gpus if args.gpus else nodes or (in_sums and not is_listing)):
+        return EXIT_FAILED
+    if args.gpus:
+        _print_gpus(gpus, args)
+    elif is_listing:
+        _listing.print_records(NODE, nodes, args)
+    else:
+        if nodes:
+            _print_like_nodes(nodes)
+        _print_summary(count_states(nodes, in_sums), gpus, jobmanagers)
     return EXIT_OK
 
 
@@ -152,19 +154,20 @@ def _print_gpu_table(gpus: Sequence[GPUModel]) -> None:
     )
 
 
-def _gaps(
-    jobmanagers: Sequence[PublishedJobManager], hidden: Sequence[PublishedJobManager]
-) -> Iterator[tuple[str, str]]:
-    """Why some nodes are not listed, and the remedy."""
+def _warn_of_gaps(
+    hidden: Sequence[PublishedJobManager], unknown: Sequence[PublishedJobManager]
+) -> None:
     if count := sum(one.total_nodes or 0 for one in hidden):
-        yield (
+        warn(
             f"this directory only counts {counted(count, 'node')}: "
-            "nodes are listed to a site's readers alone",
-            "bind as one, or run gisfarm as the user who publishes",
+            "nodes are listed to a site's readers alone; "
+            "bind as one, or run gisfarm as the user who publishes"
         )
-    if silent := [one for one in jobmanagers if one.total_cpus and one.total_nodes is None]:
-        yield (
-            f"{silent[0].site} {silent[0].id} publishes no nodes: "
-            "its gisfarm, or its directory's schema, is of release 1.0",
-            "upgrade it",
-        )
+    for one in unknown[:1]:
+        if one.is_expired:
+            warn(f"the state of the nodes is unknown for {one.site} {one.id}")
+        else:
+            warn(
+                f"{one.site} {one.id} publishes no nodes: "
+                "its gisfarm, or its directory's schema, is of release 1.0; upgrade it"
+            )

@@ -9,8 +9,12 @@ from gisfarm.attributes import RESERVATION
 from gisfarm.cli import _listing, warn
 from gisfarm.config import load_settings
 from gisfarm.directory.reader import Reader
-from gisfarm.directory.reservations import PublishedReservation, read_reservations
-from gisfarm.errors import EXIT_OK
+from gisfarm.directory.reservations import (
+    PublishedReservation,
+    read_reservations,
+    with_unknown_reservations,
+)
+from gisfarm.errors import EXIT_FAILED, EXIT_OK
 from gisfarm.formats import duration, local_minute
 from gisfarm.tables import print_table
 
@@ -21,13 +25,7 @@ def run(args: argparse.Namespace) -> int:
     reader = Reader.of(load_settings(args.config), args.ldap)
     jobmanagers = reader.jobmanagers(args.site)
     reservations = read_reservations(reader, args.site)
-    untold = [one for one in jobmanagers if one.reservation_count is None]
-    if args.json or args.csv or args.columns:
-        _listing.print_records(RESERVATION, reservations, args)
-    elif reservations:
-        _print_table(reservations, with_sites=len(jobmanagers) > 1)
-    elif jobmanagers and not untold:
-        print("No reservation or downtime is listed.")
+    untold = with_unknown_reservations(jobmanagers)
     _listing.warn_of_failures(reader)
     _listing.warn_of_health(jobmanagers)
     if untold:
@@ -35,6 +33,15 @@ def run(args: argparse.Namespace) -> int:
         warn(f"the batch system's reservations are unknown for {first.site} {first.id}{more}")
     if not jobmanagers:
         _listing.warn_of_emptiness(reader, args.site)
+    # An empty answer would pass for a farm where no maintenance is coming.
+    if not reservations and (untold or not jobmanagers):
+        return EXIT_FAILED
+    if args.json or args.csv or args.columns:
+        _listing.print_records(RESERVATION, reservations, args)
+    elif reservations:
+        _print_table(reservations, with_sites=len(jobmanagers) > 1)
+    else:
+        print("No reservation or downtime is listed.")
     return EXIT_OK
 
 

@@ -128,3 +128,10 @@ def only_counted(
     """The jobmanagers that have nodes, none of which this reader was shown."""
     listed = {node[:2] for node in nodes}
     return [one for one in jobmanagers if one[:2] not in listed and one.total_nodes]
+
+
+def with_unknown_nodes(jobmanagers: Iterable[PublishedJobManager]) -> list[PublishedJobManager]:
+    """Those that have never answered, or not for too long, and those that publish only CPUs."""
+    return [
+        one for one in jobmanagers if one.is_expired or (one.total_cpus and one.total_nodes is None)
+    ]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Optional
 
 from gisfarm.attributes import RESERVATION
 from gisfarm.directory.reader import Reader
+from gisfarm.directory.records import PublishedJobManager
 from gisfarm.model.reservations import Recurrence, Span, occurrences
 
 _YEAR_SECONDS = 366 * 86400
@@ -64,3 +65,10 @@ def read_reservations(
             name = one.local_name or one.name
             found.append(one._replace(name=name, start=span[0] or None, end=span[1]))
     return sorted(found, key=lambda one: one.start or 0)
+
+
+def with_unknown_reservations(
+    jobmanagers: Iterable[PublishedJobManager],
+) -> list[PublishedJobManager]:
+    """The jobmanagers that may have reservations beyond those listed."""
+    return [one for one in jobmanagers if one.reservation_count is None or one.is_expired]

@@ -110,7 +110,7 @@ def test_without_personal_data_nobody_is_named():
 
 def test_a_recording_without_them_leaves_them_unknown(directory):
     gisfarm("publish", "--replay", "gisfarm/demo/recording")
-    done = gisfarm("reservations")
+    done = gisfarm("reservations", expect=1)
     assert (done.stdout, "reservations are unknown" in done.stderr) == ("", True)
 
 

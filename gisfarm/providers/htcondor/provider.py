@@ -77,6 +77,8 @@ class HtcondorProvider(Provider):
             sees_all_jobs=not silent,
             finished_jobs_kept_seconds=max(now - max(forgotten, default=0), 0),
             finished_jobs_failure=None if finished_since is None else "; ".join(failures) or None,
+            # HTCondor has none.
+            knows_reservations=True,
             servers=tuple(
                 Server(one.name, one.suffix, None if one.name in silent else now) for one in schedds
             ),

@@ -14,6 +14,7 @@ from gisfarm.directory.nodes import (
     gpus_by_model,
     like_nodes,
     only_counted,
+    with_unknown_nodes,
 )
 from gisfarm.directory.records import PublishedJob, PublishedNode, rows_of, with_expiry
 from gisfarm.hostlists import matcher
@@ -59,6 +60,7 @@ def nodes(sources: Sources, query: Query) -> Document:
     gpus = gpus_by_model([*chosen, *(one for one in in_sums if not one.is_expired)])
     return {
         "jobmanagers": list(map(jobmanager_row, jobmanagers)),
+        "unknown_for": list(map(jobmanager_row, with_unknown_nodes(jobmanagers))),
         "states": states,
         "unlisted": sum(one.total_nodes or 0 for one in hidden),
         "total": len(chosen),

@@ -7,7 +7,7 @@ import time
 
 from gisfarm.attributes import RESERVATION
 from gisfarm.directory.records import rows_of
-from gisfarm.directory.reservations import read_reservations
+from gisfarm.directory.reservations import read_reservations, with_unknown_reservations
 from gisfarm.errors import DirectoryError
 from gisfarm.web.documents.rows import Document, instant, jobmanager_row
 from gisfarm.web.query import Query
@@ -37,8 +37,10 @@ def reservations(sources: Sources, query: Query) -> Document:
         row["occurrences"] = [
             {"start": instant(start), "end": instant(end)} for start, end in spans if start < until
         ]
+    jobmanagers = reader.jobmanagers(site)
     return {
-        "jobmanagers": list(map(jobmanager_row, reader.jobmanagers(site))),
+        "jobmanagers": list(map(jobmanager_row, jobmanagers)),
+        "unknown_for": list(map(jobmanager_row, with_unknown_reservations(jobmanagers))),
         "total": len(found),
         "offset": offset,
         "limit": limit,
