@@ -6,16 +6,16 @@ import contextlib
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from gisfarm.errors import StateError
+from gisfarm.frozen import mutable
 from gisfarm.state import WRITABLE_REMEDY, locked, open_private, private_folder, state_errors
 
 LOCK_WAIT_SECONDS = 30
 
 
-@dataclass
+@mutable
 class Format:
     """One kind of file, through all its versions."""
 

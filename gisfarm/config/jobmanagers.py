@@ -1,7 +1,6 @@
 """Settings of one jobmanager and its queues."""
 
 import shlex
-from dataclasses import field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal, Optional, TypeVar
@@ -19,7 +18,7 @@ from gisfarm.config.values import (
     Zone,
     setting,
 )
-from gisfarm.frozen import frozen
+from gisfarm.frozen import field, frozen
 from gisfarm.model import Window
 
 _Section = TypeVar("_Section")

@@ -1,6 +1,5 @@
 """The top level of the configuration, and where its file is found."""
 
-import dataclasses
 import os
 from pathlib import Path
 from typing import Literal, Optional
@@ -17,7 +16,7 @@ from gisfarm.config.monitor import MonitorSettings
 from gisfarm.config.values import Name, PositiveDuration, setting
 from gisfarm.config.web import WebSettings
 from gisfarm.errors import ConfigError
-from gisfarm.frozen import frozen
+from gisfarm.frozen import frozen, replace
 from gisfarm.textfiles import read_text
 
 MAX_FILE_BYTES = 1024 * 1024
@@ -113,7 +112,7 @@ def load_settings(path: "str | os.PathLike[str] | None" = None) -> Settings:
     from gisfarm.config.yaml_reader import read_section
 
     settings = read_section(Settings, read_text(file, MAX_FILE_BYTES, ConfigError), file)
-    return dataclasses.replace(settings, source=file.absolute())
+    return replace(settings, source=file.absolute())
 
 
 def _find(named: "str | os.PathLike[str] | None") -> Optional[Path]:

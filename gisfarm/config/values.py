@@ -7,16 +7,16 @@ YAML would make of it, so `12:00:00` stays a duration and `1.10` a version. A se
 `__post_init__` may raise ValueError for settings that conflict.
 """
 
-import dataclasses
 import math
 import re
 import time
 from datetime import date, datetime, timedelta
 from typing import Annotated, Any, Callable, NamedTuple
 
+from gisfarm.frozen import MISSING, Field
 from gisfarm.model.windows import time_zone
 
-REQUIRED: Any = dataclasses.MISSING
+REQUIRED: Any = MISSING
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _TIME_UNIT = (
@@ -39,8 +39,8 @@ def setting(default: Any, help: str, *, example: str = "") -> Any:
     """Define a setting. A section or a dict is given by its class, as in `setting(dict, ...)`."""
     metadata = {"help": help, "example": example}
     if isinstance(default, type):
-        return dataclasses.field(default_factory=default, metadata=metadata)
-    return dataclasses.field(default=default, metadata=metadata)
+        return Field(default_factory=default, metadata=metadata)
+    return Field(default=default, metadata=metadata)
 
 
 def parse_duration(text: str) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import re
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ import yaml
 from gisfarm.config import values
 from gisfarm.config.providers import settings_class, settings_classes
 from gisfarm.errors import ConfigError
+from gisfarm.frozen import fields, has_fields
 
 MAX_NESTING = 20
 # Aliases can make a small file stand for a huge one.
@@ -79,7 +79,7 @@ def _items(kind: Any, node: yaml.Node) -> Iterator[yaml.Node]:
     for item in node.value if is_list else [node]:
         # Quotes inside a list are the way to keep a separator in a value.
         is_whole = not isinstance(item, yaml.ScalarNode) or (is_list and item.style)
-        if is_whole or dataclasses.is_dataclass(kind):
+        if is_whole or has_fields(kind):
             yield item
         elif not _is_null(item):
             for text in filter(str.strip, re.split(separator, item.value)):
@@ -100,7 +100,7 @@ class _Reader:
             return tuple(self.read(arguments[0], item, key) for item in _items(arguments[0], node))
         if origin is dict:
             return self._mapping(arguments[1], node, key)
-        if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        if has_fields(kind):
             return self._section(kind, node, key)
         if not isinstance(node, yaml.ScalarNode):
             raise self._error(node, key, "expected one value, not a list or a mapping")
@@ -133,26 +133,24 @@ class _Reader:
         return _PARSERS[kind](text)  # type: ignore[operator]
 
     def _section(self, section: type, node: yaml.Node, key: str) -> Any:
-        fields = {f.name: f for f in dataclasses.fields(section) if "help" in f.metadata}
+        settings = {f.name: f for f in fields(section).values() if "help" in f.metadata}
         kinds = get_type_hints(section, include_extras=True)
-        shelf = next(
-            (f.name for f in dataclasses.fields(section) if "by_provider" in f.metadata), ""
-        )
+        shelf = next((f.name for f in fields(section).values() if "by_provider" in f.metadata), "")
         given = {}
         for spelling, (name_node, value) in self._pairs(node, key).items():
             name = spelling.strip().lower().replace("-", "_")
             path = f"{key}.{name}".lstrip(".")
-            kind = kinds[name] if name in fields else shelf and settings_class(name)
+            kind = kinds[name] if name in settings else shelf and settings_class(name)
             if not kind:
-                known = [*fields, *(settings_classes() if shelf else ())]
+                known = [*settings, *(settings_classes() if shelf else ())]
                 raise self._error(name_node, path, _unknown_key(name, known))
             if name in given:
                 raise self._error(name_node, path, "is given twice")
             if not _is_null(value):
                 given[name] = self.read(kind, value, path)
         if shelf:
-            given[shelf] = tuple(given.pop(name) for name in list(given) if name not in fields)
-        for name, field in fields.items():
+            given[shelf] = tuple(given.pop(name) for name in list(given) if name not in settings)
+        for name, field in settings.items():
             if name not in given and field.default is field.default_factory:
                 raise self._error(node, key, f"'{name}' is required")
         try:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 from gisfarm.config import Settings
 from gisfarm.errors import GisfarmError, StateError
-from gisfarm.frozen import frozen
+from gisfarm.frozen import frozen, replace
 from gisfarm.model import Farm, Snapshot
 from gisfarm.model.codec import decode, encode
 from gisfarm.model.lifecycle import Lifecycle

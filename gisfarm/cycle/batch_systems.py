@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 from pathlib import Path
 
 from gisfarm.config import Settings
@@ -12,7 +11,7 @@ from gisfarm.config.providers import built_in
 from gisfarm.cycle.backlog import FIRST_LOOK_BACK_SECONDS
 from gisfarm.cycle.last_good import last_published_provider
 from gisfarm.errors import CollectionError, GisfarmError, UsageError
-from gisfarm.frozen import frozen
+from gisfarm.frozen import frozen, replace
 from gisfarm.model import Farm
 from gisfarm.providers.base import Provider
 from gisfarm.providers.registry import installed_batch_systems, load_provider

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from gisfarm.config import Settings
@@ -18,6 +17,7 @@ from gisfarm.directory.ledger import Ledger, Ledgers, Origin
 from gisfarm.directory.sync import JobSet, Plan, RefusedError, Synchronizer
 from gisfarm.directory.target import writing_target
 from gisfarm.errors import ConfigError, DirectoryError, GisfarmError
+from gisfarm.frozen import replace
 from gisfarm.ldif import format_change
 from gisfarm.model import Farm, Problem, Snapshot
 from gisfarm.schemas.renderer import Renderer

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from gisfarm.config import Settings
@@ -16,6 +15,7 @@ from gisfarm.cycle.last_good import LastGood, LastGoodFile
 from gisfarm.cycle.overrides import apply_overrides, with_offers, without_hidden_queues
 from gisfarm.cycle.reservations import with_reservations
 from gisfarm.errors import CollectionError, GisfarmError, StateError
+from gisfarm.frozen import replace
 from gisfarm.grid import add_grid_information
 from gisfarm.grid.cache import Cache
 from gisfarm.model import Farm, Problem, Snapshot

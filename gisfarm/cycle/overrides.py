@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from gisfarm.config import Settings
 from gisfarm.config.jobmanagers import JobManagerSettings, QueueSettings, matches
 from gisfarm.errors import Finding
+from gisfarm.frozen import replace
 from gisfarm.model import Farm, FinishedJob, Problem, Queue, Window
 
 _QUEUE_FIELD_OF_SETTING = {

@@ -6,13 +6,13 @@ import itertools
 import pwd
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
 from gisfarm.config import Settings
 from gisfarm.config.downtimes import DowntimeSettings
 from gisfarm.config.jobmanagers import matches
 from gisfarm.errors import Finding
 from gisfarm.formats import duration, local_minute
+from gisfarm.frozen import replace
 from gisfarm.model import Farm, Queue, Reservation
 from gisfarm.model.reservations import occurrences
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import field, replace
 
 from gisfarm.attributes import KINDS, NODE
 from gisfarm.directory.client import Client, Search
-from gisfarm.frozen import frozen
+from gisfarm.frozen import field, frozen, replace
 from gisfarm.ldif import Entry
 from gisfarm.schemas.tree import Tree
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import Literal, NamedTuple, Optional
 
@@ -12,6 +11,7 @@ from gisfarm.directory.differences import compare_with_directory, compare_with_l
 from gisfarm.directory.ledger import Digester, Digests, Ledger, Ledgers, Origin
 from gisfarm.directory.subschema import Gaps, farm_gaps, read_subschema
 from gisfarm.errors import DirectoryError
+from gisfarm.frozen import field, mutable
 from gisfarm.ldif import Attributes, Change, Entry
 from gisfarm.model import Job
 from gisfarm.model.changes import JobChanges, NodeChanges
@@ -46,7 +46,7 @@ class RefusedError(DirectoryError):
         )
 
 
-@dataclass
+@mutable
 class Plan:
     """The changes to one subtree. They are worked out as they are drawn, so it serves once."""
 
@@ -72,7 +72,7 @@ class Plan:
             yield Change("modify", self.ledger.root_dn, self.root)
 
 
-@dataclass
+@mutable
 class Synchronizer:
     """Its `plan` methods only read. `apply` alone writes."""
 

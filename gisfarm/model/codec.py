@@ -9,9 +9,10 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any, Union, get_args, get_origin
+
+from gisfarm.frozen import fields, has_fields
 
 _Decoder = Callable[[Any], Any]
 
@@ -24,7 +25,7 @@ def plain(value: Any) -> Any:
     """A dataclass as a dict, or a set as a list."""
     if isinstance(value, frozenset):
         return list(value)
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+    return {name: getattr(value, name) for name in fields(type(value))}
 
 
 def decode_column(kind: type, field: str, values: list[Any]) -> list[Any]:
@@ -75,7 +76,7 @@ def _decoder(hint: Any) -> _Decoder:
     if origin is tuple:
         parts = list(map(_decoder, arguments))
         return lambda value: value and tuple(part(one) for part, one in zip(parts, value))
-    if is_dataclass(hint) or hasattr(hint, "_fields"):
+    if has_fields(hint) or hasattr(hint, "_fields"):
         if hasattr(hint, "_fields") and set(_field_decoders(hint).values()) == {_unchanged}:
             # The quick way, for what each of 100,000 jobs may hold.
             return lambda value: value and hint(*value[: len(hint._fields)])

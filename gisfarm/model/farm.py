@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter, gt, itemgetter
 from typing import Any, Literal, NamedTuple, Optional
 
+from gisfarm.frozen import frozen, replace
 from gisfarm.model.jobs import JOB_STATES, FinishedJob, Job, JobState
 from gisfarm.model.nodes import Node, sum_by_model
 from gisfarm.model.queues import NodeShare, Queue, QueueStatus, tightest
@@ -38,7 +38,7 @@ class Problem(NamedTuple):
         return f"{self.public} ({self.detail})" if self.detail else self.public
 
 
-@dataclass(frozen=True)
+@frozen
 class Farm:
     """What a provider collects. Counts are derived here, so they mean the same everywhere."""
 
@@ -316,7 +316,7 @@ def _total_and_free(totals: list[Any], frees: list[Any]) -> tuple[int | None, in
     return sum(totals), sum(frees)
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     """One jobmanager as it is published: a farm, whose it is, and how far to trust it."""
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
+from gisfarm.frozen import frozen, replace
 from gisfarm.model.routes import Route
 from gisfarm.model.usage import JobCounts
 from gisfarm.model.waits import DayScore, WaitRow
@@ -67,7 +67,7 @@ class NodeShare(NamedTuple):
     used_cpus: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Queue:
     """A queue or partition. Its CPU and job counts are derived: see `Farm`."""
 

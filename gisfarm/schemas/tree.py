@@ -5,12 +5,11 @@ from __future__ import annotations
 import importlib
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from gisfarm import __version__
 from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
-from gisfarm.frozen import frozen
+from gisfarm.frozen import frozen, replace
 from gisfarm.ldif import Entry, format_entry
 from gisfarm.model import AccessList, Farm, GridIdentity, Job, Node, Problem, Snapshot
 from gisfarm.schemas.renderer import Renderer

@@ -1,8 +1,11 @@
-from dataclasses import FrozenInstanceError, replace
+import dataclasses
+import inspect
+import pickle
+from dataclasses import FrozenInstanceError
 
 import pytest
 
-from gisfarm.frozen import frozen
+from gisfarm.frozen import field, frozen, mutable, replace
 
 
 @frozen
@@ -26,3 +29,55 @@ def test_it_is_compared_hashed_and_shown_like_a_dataclass():
 def test_it_cannot_be_changed():
     with pytest.raises(FrozenInstanceError):
         Point(1).x = 2
+
+
+@mutable
+class Path:
+    points: list[Point] = field(default_factory=list)
+
+
+def test_a_mutable_one_has_defaults_of_its_own():
+    first, second = Path(), Path()
+    first.points.append(Point(1))
+    assert first != second == Path([])
+    second.points = [Point(1)]
+    assert first == second
+    with pytest.raises(TypeError, match="unhashable"):
+        hash(first)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (Point, "missing 1 required positional argument: 'x'"),
+        (lambda: Point(1, x=2), "multiple values for argument 'x'"),
+        (lambda: Point(1, "a", 3), "but 4 were given"),
+        (lambda: replace(Point(1), y=2), "unexpected keyword argument 'y'"),
+    ],
+)
+def test_wrong_arguments_are_refused(make, cause):
+    with pytest.raises(TypeError, match=cause):
+        make()
+
+
+def test_the_standard_library_takes_it_for_a_dataclass():
+    assert dataclasses.replace(Corner(1), name="b") == Corner(1, "b")
+    assert dataclasses.asdict(Path([Point(1)])) == {"points": [{"x": 1, "name": "a"}]}
+    assert str(inspect.signature(Corner)) == "(x: int, name: str = 'a') -> None"
+    assert pickle.loads(pickle.dumps(Corner(1))) == Corner(1)
+
+
+def test_a_program_can_extend_it():
+    @dataclasses.dataclass(frozen=True)
+    class Solid(Point):
+        z: int = 0
+
+    class Noted(Point):
+        def __init__(self, note):
+            super().__init__(1)
+            self.note = note
+
+    assert replace(Solid(1, z=3), x=2) == Solid(2, "a", 3)
+    assert list(inspect.signature(Solid).parameters) == ["x", "name", "z"]
+    assert dataclasses.replace(Solid(1), z=2).z == 2
+    assert Noted("mine").note == "mine"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Optional
 
+from gisfarm.frozen import replace
 from gisfarm.model import Node, Queue
 from gisfarm.model.queues import tightest
 from gisfarm.providers.slurm.accounting import Accounts, Qos

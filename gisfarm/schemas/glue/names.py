@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple, Optional, TypeVar
 from urllib.parse import quote
 
@@ -16,6 +15,7 @@ from gisfarm.config import Settings
 from gisfarm.config.endpoints import endpoint_of, id_part
 from gisfarm.config.providers import grid_name
 from gisfarm.errors import ConfigError
+from gisfarm.frozen import replace
 from gisfarm.model import Snapshot
 
 _Key = TypeVar("_Key")
