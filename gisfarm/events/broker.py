@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from paho.mqtt.reasoncodes import ReasonCode
 
 _KEEPALIVE_SECONDS = 60
-_STEP_SECONDS = 0.1
+STEP_SECONDS = 0.1
 
 
 class BrokerError(GisfarmError):
@@ -66,24 +66,22 @@ class Connection:
         self.url = parse_broker(settings.broker)
         if settings.password_file:
             require_privacy(settings, "the password")
-        # What has come in. The caller takes from these.
+        # What has come in. The caller takes from it.
         self.messages: list[MQTTMessage] = []
-        self.acknowledged: set[int] = set()
         self._answers: list[list[ReasonCode]] = []
         self.client = client = _new_client(settings, self.url, session)
         # The callbacks must not refer to `self`, or the client's sockets would outlive it.
-        messages, acknowledged, answers = self.messages, self.acknowledged, self._answers
+        messages, answers = self.messages, self._answers
         client.on_connect = lambda _client, _data, _flags, code, _more: answers.append([code])
         client.on_subscribe = lambda _client, _data, _id, codes, _more: answers.append(codes)
         client.on_message = lambda _client, _data, message: messages.append(message)
-        client.on_publish = lambda _client, _data, number, _code, _more: acknowledged.add(number)
 
     def open(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         self._dial(seconds)
         (code,) = self._answer(deadline)
         if code == "Server unavailable":
-            raise self._down("it is not available")
+            raise self.down("it is not available")
         if code.is_failure:
             raise RefusedError(
                 f"{self.url}: the broker refuses the connection: {str(code).lower()}",
@@ -99,10 +97,10 @@ class Connection:
                     remedy="let this user read it, or set events.topics",
                 )
 
-    def step(self, seconds: float = _STEP_SECONDS) -> None:
+    def step(self, seconds: float) -> None:
         """Send and receive what is due, waiting at most `seconds` for anything to happen."""
         if self.client.loop(seconds):
-            raise self._down("the connection was lost")
+            raise self.down("the connection was lost")
 
     def close(self) -> None:
         self.client.disconnect()
@@ -122,25 +120,25 @@ class Connection:
         thread.start()
         thread.join(seconds)
         if thread.is_alive():
-            raise self._down("no answer in time")
+            raise self.down("no answer in time")
         if failures and isinstance(failures[0], ssl.SSLCertVerificationError):
             raise RefusedError(
                 f"{self.url}: its certificate is not trusted: {failures[0].verify_message}",
                 remedy="set events.ca_file, and call the broker by a name in its certificate",
             )
         if failures:
-            raise self._down(failures[0].strerror or str(failures[0]))
+            raise self.down(failures[0].strerror or str(failures[0]))
 
     def _answer(self, deadline: float) -> list[ReasonCode]:
         while not self._answers:
             if time.monotonic() > deadline:
-                raise self._down("no answer in time")
+                raise self.down("no answer in time")
             # A refusal both answers and ends the connection.
-            if self.client.loop(_STEP_SECONDS) and not self._answers:
-                raise self._down("the connection was lost")
+            if self.client.loop(STEP_SECONDS) and not self._answers:
+                raise self.down("the connection was lost")
         return self._answers.pop()
 
-    def _down(self, cause: str) -> BrokerError:
+    def down(self, cause: str) -> BrokerError:
         return BrokerError(
             f"{self.url}: {cause}",
             remedy="start the broker, or check the scheme, host and port of events.broker",
@@ -161,8 +159,6 @@ def _new_client(settings: EventSettings, url: str, session: str) -> Client:
         reconnect_on_failure=False,
         manual_ack=True,
     )
-    # The sender keeps its own window.
-    client.max_inflight_messages = 0
     if settings.username:
         file = settings.password_file
         client.username_pw_set(settings.username, read_secret(file, ConfigError) if file else None)

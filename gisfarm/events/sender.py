@@ -7,7 +7,8 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, tzinfo
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from gisfarm.config.settings import Settings
@@ -21,7 +22,7 @@ from gisfarm.model import FinishedJob, Job, Snapshot
 from gisfarm.model.lifecycle import Lifecycle, has_started
 
 if TYPE_CHECKING:
-    from gisfarm.events.broker import Connection
+    from gisfarm.events.publisher import Publisher
 
 # To connect and send, and then to wait for the last acknowledgements.
 SENDING_SECONDS = 5
@@ -33,6 +34,7 @@ _EVENTS_PER_NOTE = 1000
 _OVERSIZED_DAYS = 7
 _IDS_SHOWN = 5
 _NO_TEXT, _NO_NUMBER = "None", -1
+_as_json = json.JSONEncoder(check_circular=False).encode
 
 
 def emit_events(settings: Settings, snapshot: Snapshot, lifecycle: Lifecycle) -> None:
@@ -62,7 +64,7 @@ def _news(outbox: Outbox, snapshot: Snapshot, lifecycle: Lifecycle) -> list[JobR
     """The starts and ends that have not been queued before, in the order in which they happened."""
     cluster, now = snapshot.cluster, snapshot.collected_at or int(time.time())
     ends = [
-        _announced(cluster, one._replace(end_time=one.end_time or now))
+        _announced(cluster, one if one.end_time else one._replace(end_time=now))
         for one in (*lifecycle.finished, *lifecycle.vanished)
         if one.job.start_time
     ]
@@ -76,7 +78,7 @@ def _news(outbox: Outbox, snapshot: Snapshot, lifecycle: Lifecycle) -> list[JobR
         for job in ends:
             stage, hosts = outbox.stage_of(job)
             # A batch system may take hosts off a job's list as they finish.
-            ended = job._replace(hosts=hosts or job.hosts)
+            ended = job if hosts in ((), job.hosts) else job._replace(hosts=hosts)
             if ended.hosts and stage != "ended":
                 news += [ended] if stage == "begun" else [ended._replace(end_time=None), ended]
     outbox.mark((job._replace(hosts=()) for job in ends), "ended", now)
@@ -95,7 +97,9 @@ def _starts(cluster: str, jobs: Iterable[Job]) -> list[JobRecord]:
 
 def _announced(cluster: str, run: FinishedJob) -> JobRecord:
     """Events have no place for a grid identity, so the outbox does not keep it."""
-    return record_of(cluster, "batch", run._replace(job=run.job._replace(grid=None)))
+    if run.job.grid:
+        run = run._replace(job=run.job._replace(grid=None))
+    return record_of(cluster, "batch", run)
 
 
 def send_queued(settings: Settings, outbox: Outbox) -> None:
@@ -122,13 +126,14 @@ class _Sender:
 
     def send(self) -> None:
         from gisfarm.events.broker import BrokerError, connected, require_privacy_of_jobs
+        from gisfarm.events.publisher import publishing
 
         require_privacy_of_jobs(self._settings)
         is_done, seconds = False, float(SENDING_SECONDS)
         while not is_done and seconds > 0:
-            with connected(self._settings.events, seconds) as broker:
+            with connected(self._settings.events, seconds) as broker, publishing(broker) as out:
                 try:
-                    is_done = self._send_over(broker)
+                    is_done = self._send_over(out)
                 except BrokerError:
                     if self._singly and self._in_flight:
                         self._refused_size = self._in_flight[0][1]
@@ -143,11 +148,12 @@ class _Sender:
             message = f"{broker.url}: {'; '.join(complaints)}"
             raise GisfarmError(message, remedy=remedy if self._passed_over else None)
 
-    def _send_over(self, broker: Connection) -> bool:
+    def _send_over(self, publisher: Publisher) -> bool:
         """Whether all was sent in time."""
         events, in_flight = self._events(), self._in_flight
         upcoming = next(events, None)
         sent: dict[int, int] = {}
+        acknowledged: set[int] = set()
         try:
             while (upcoming and time.monotonic() < self._deadline) or (
                 in_flight and time.monotonic() < self._deadline + _PARTING_SECONDS
@@ -155,14 +161,14 @@ class _Sender:
                 has_room = len(in_flight) < (1 if self._singly else _WINDOW)
                 if upcoming and has_room and time.monotonic() < self._deadline:
                     topic, payload = upcoming[:2]
-                    message = broker.client.publish(topic, payload, qos=1)
-                    in_flight.append((message.mid, len(topic) + len(payload), *upcoming[2:]))
+                    message_id = publisher.queue(topic, payload)
+                    in_flight.append((message_id, len(topic) + len(payload), *upcoming[2:]))
                     upcoming = next(events, None)
                 else:
-                    broker.step()
-                while in_flight and in_flight[0][0] in broker.acknowledged:
+                    acknowledged.update(publisher.exchange())
+                while in_flight and in_flight[0][0] in acknowledged:
                     message_id, _, entry, position = in_flight.popleft()
-                    broker.acknowledged.remove(message_id)
+                    acknowledged.remove(message_id)
                     sent[entry] = position + 1
                     self._singly, self._delivered = max(0, self._singly - 1), self._delivered + 1
                     if not self._delivered % _EVENTS_PER_NOTE:
@@ -203,9 +209,11 @@ class _Sender:
 
 class Composer:
     def __init__(self, settings: Settings) -> None:
-        self._org = settings.events.org or settings.site_name
-        self._zone = zone_of(settings)
+        org = settings.events.org or settings.site_name
         self._personal = settings.personal_data
+        # Many events share each answer.
+        self._topic = cache(partial(topic_of, org))
+        self._time = cache(partial(_time, zone_of(settings)))
 
     def message(self, job: JobRecord, position: int) -> tuple[str, str]:
         """The topic and payload of one of the events of a start or an end."""
@@ -225,7 +233,7 @@ class Composer:
             **fields,
         }
         # Some consumers turn every apostrophe into a quotation mark before they parse.
-        return topic_of(self._org, job.cluster, kind), json.dumps(payload).replace("'", r"\u0027")
+        return self._topic(job.cluster, kind), _as_json(payload).replace("'", r"\u0027")
 
     def _runjob(self, job: JobRecord) -> dict[str, Any]:
         return {
@@ -265,8 +273,9 @@ class Composer:
     def _private(self, text: str | None) -> str:
         return text if text and self._personal else _NO_TEXT
 
-    def _time(self, instant: int | None) -> str:
-        return datetime.fromtimestamp(instant or 0, self._zone).strftime(TIME_FORMAT)
+
+def _time(zone: tzinfo | None, instant: int | None) -> str:
+    return datetime.fromtimestamp(instant or 0, zone).strftime(TIME_FORMAT)
 
 
 def _number(value: int | None) -> int:

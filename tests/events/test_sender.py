@@ -18,6 +18,8 @@ from gisfarm.model.changes import compare_jobs
 from gisfarm.model.lifecycle import lifecycle_of
 from tests.events.test_reading import PAIRS
 from tests.history.helpers import has, store, stored
+from tests.support.certificates import Authority
+from tests.support.command import free_port
 from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
 
 
@@ -225,6 +227,23 @@ def test_events_over_the_brokers_limit_hold_up_no_others(site, monkeypatch):
     with pytest.raises(GisfarmError, match=r"given up after 7 days: 1; .* run: 0$"):
         site.publish(running("1"), wide[1])
     assert site.heard() == ["2 end"]
+
+
+def test_events_larger_than_the_sockets_buffer_arrive_whole_over_tls(site, tmp_path):
+    authority, port = Authority(tmp_path / "ca"), free_port()
+    server = authority.issue()
+    site.broker.stop()
+    with (site.broker.folder / "conf").open("a") as conf:
+        conf.write(f"listener {port} 127.0.0.1\n")
+        conf.write(f"certfile {server.cert_file}\nkeyfile {server.key_file}\n")
+    site.broker.start()
+    site.broker.url = f"mqtts://127.0.0.1:{port}"
+    site.configure(events=f"ca_file: {authority.ca_file}")
+    # Their lengths take two, three and four bytes.
+    names = ["a" * size for size in (10, 20_000, 6_000_000)]
+    site.publish()
+    site.publish(*(running(str(at), name=name) for at, name in enumerate(names)))
+    assert [one["job_name"] for one in site.payloads()] == sorted(2 * names)
 
 
 def test_a_full_outbox_drops_the_oldest_and_says_so(site, monkeypatch):
