@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import hashlib
 import json
 import os
 import time
@@ -121,8 +120,14 @@ def save_disposable(path: Path, version: int | str, body: bytes) -> None:
 
 
 def load_disposable(path: Path, version: int | str) -> bytes | None:
-    """None for a file that is missing, unreadable, damaged or of another version."""
+    """None for a file that is missing, unreadable, damaged or of another version.
+
+    Some hold code, so one that another user could have written counts as missing.
+    """
     with contextlib.suppress(OSError), path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+            return None
         header, body = _parse_header(file.readline(_LONGEST_HEADER)), file.read()
         if header.get("version") == version and _is_sound(header, body):
             return body
@@ -147,6 +152,8 @@ def _parse_header(line: bytes) -> Header:
 
 def _is_sound(header: Header, body: bytes) -> bool:
     if "sha256" in header:
+        import hashlib
+
         return bool(header["sha256"] == hashlib.sha256(body).hexdigest())
     signed = dict(header)
     # Format 1 of the waits' memory has the other name.

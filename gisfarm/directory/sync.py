@@ -15,8 +15,8 @@ from gisfarm.frozen import field, mutable
 from gisfarm.ldif import Attributes, Change, Entry
 from gisfarm.model import Job
 from gisfarm.model.changes import JobChanges, NodeChanges
-from gisfarm.schemas.renderer import generalized_time
 from gisfarm.schemas.tree import Tree
+from gisfarm.schemas.values import generalized_time
 
 _ALREADY_EXISTS = 68
 _SCHEMA_REMEDY = "load the schema that 'gisfarm directory config' prints"

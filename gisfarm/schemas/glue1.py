@@ -20,7 +20,6 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
     check_ids(settings)
     snapshot = as_offered(snapshot)
     farm, glue, names = snapshot.farm, settings.glue, Names(snapshot, settings)
-    renderer.environment.filters["minutes"] = minutes
     render = partial(renderer.entries, jobmanager=snapshot, glue=glue, names=names)
     parents = render("glue1/parents.ldif.j2")
     root = renderer.entry("glue1/jobmanager.ldif.j2", parent=parents[-1].dn, **render.keywords)
@@ -62,11 +61,6 @@ def build_tree(snapshot: Snapshot, settings: Settings, renderer: Renderer) -> Tr
     in_ascii = partial(rewritten, rewrite=plain_ascii, ignore_case=True)
     site = list(in_ascii(site))
     return Tree((*in_ascii(parents), *site), tuple(in_ascii(entries)), site_entries=site)
-
-
-def minutes(seconds: int | None, no_limit: int | None = None) -> int | None:
-    """A limit in whole minutes, rounded down, but never to 0, which clients take for none."""
-    return no_limit if seconds is None else seconds and max(1, seconds // 60)
 
 
 def _clusters(names: Names, queues: Sequence[Queue]) -> dict[str, list[Queue]]:

@@ -9,7 +9,8 @@ from typing import Any
 from gisfarm.config import Settings
 from gisfarm.ldif import Attributes, Entry, escape_dn_value
 from gisfarm.model import Node
-from gisfarm.schemas.renderer import Renderer, generalized_time
+from gisfarm.schemas.renderer import Renderer
+from gisfarm.schemas.values import generalized_time
 
 _TEMPLATE = "farm/node.ldif.j2"
 _NAME, _SINCE, _QUEUES = map(Node._fields.index, ("name", "since", "queues"))

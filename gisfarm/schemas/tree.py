@@ -60,7 +60,7 @@ def tree_of(snapshot: Snapshot, schema: SchemaName, settings: Settings, renderer
         snapshot = replace(snapshot, farm=_impersonal_farm(snapshot.farm))
     module = importlib.import_module(f"gisfarm.schemas.{schema}")
     tree: Tree = module.build_tree(snapshot, settings, renderer)
-    recipe = f"{__version__} {renderer.checksum()} {settings.personal_data} {tree.job_recipe}"
+    recipe = f"{__version__} {renderer.files.checksum()} {settings.personal_data} {tree.job_recipe}"
     tree = replace(tree, job_recipe=f"{zlib.crc32(recipe.encode()):08x}")
     job_entry = tree.job_entry
     if job_entry is None or settings.personal_data:

@@ -1,14 +1,20 @@
+import shutil
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gisfarm.attributes import ATTRIBUTES
 from gisfarm.config import Settings
+from gisfarm.config.glue import GlueSettings
 from gisfarm.errors import ConfigError
 from gisfarm.ldif import parse_dn
-from gisfarm.model import GridIdentity, Node, Queue, Reservation, Window
+from gisfarm.model import GPUModel, GridIdentity, Node, Queue, Reservation, Window
+from gisfarm.model.waits import ExpectedStart
+from gisfarm.schemas import template_files, translation
 from gisfarm.schemas.renderer import Renderer
-from gisfarm.schemas.tree import tree_of
+from gisfarm.schemas.tree import format_trees, tree_of
 from tests.core.test_ldif import TEXT
 from tests.support.samples import sample_farm, sample_job, sample_snapshot
 
@@ -146,3 +152,71 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     renderer = Renderer(cache_folder=tmp_path / "file/compiled")
     assert renderer.entries("farm/site.ldif.j2", site="north")[-1].dn == "farmSiteName=north,o=grid"
     renderer.save_compiled()
+
+
+@pytest.mark.parametrize("schema", ["farm", "glue2", "glue1"])
+def test_translated_templates_give_what_jinja_gives(schema, tmp_path):
+    gpus = (GPUModel("a100", 2, 1),)
+    odd = sample_job(
+        "7,+ é",
+        name=" a\nb ",
+        gpus=1,
+        vo="kelp",
+        pending_detail="n3",
+        time_limit_seconds=60,
+        grid=GridIdentity("id", "/CN=Ann", "kelp", "[]"),
+        expected_start=ExpectedStart(1, 2, "plan"),
+    )
+    farm = sample_farm(
+        jobs=(*sample_farm().jobs, odd),
+        nodes=(
+            Node("n1", True, 8, 6, gpus=2, free_gpus=1, gpu_models=gpus),
+            Node("n2", False, 8, 0, gpus=2, gpu_models=gpus, reason="ask ann", since=5),
+        ),
+        reservations=(Reservation("ann_1", "reserved", 1, 2, ("n1",), 1, ("ann",), alias="r1"),),
+        knows_reservations=True,
+    )
+    snapshots = [sample_snapshot(farm), sample_snapshot(name="silent", collected_at=None)]
+    settings = Settings(glue=GlueSettings(activities=True))
+    # As a site's own, they are all left to Jinja2.
+    copied = replace(settings, templates=shutil.copytree(template_files.BUNDLED, tmp_path / "own"))
+    ours, theirs = (list(format_trees(one, snapshots, [schema])) for one in (settings, copied))
+    assert [sorted(one.split("\n")) for one in ours] == [sorted(one.split("\n")) for one in theirs]
+
+
+def test_a_site_replaces_a_template_that_a_bundled_one_includes(tmp_path):
+    (tmp_path / "farm").mkdir()
+    (tmp_path / "farm/counts.ldif.j2").write_text("description: {{ jobs.total }} jobs\n")
+    root = tree_of(sample_snapshot(), "farm", Settings(), Renderer(tmp_path)).root
+    assert root.attributes["description"] == ("2 jobs",)
+
+
+@pytest.fixture
+def bundled(tmp_path, monkeypatch):
+    """Renders text as a bundled template, in a run of its own."""
+    for module in (template_files, translation):
+        monkeypatch.setattr(module, "BUNDLED", tmp_path)
+
+    def render(text, **context):
+        (tmp_path / "ours.j2").write_text(f"dn: o=x\n{text}\n")
+        renderer = Renderer(cache_folder=tmp_path / "compiled")
+        entry = renderer.entry("ours.j2", **context)
+        renderer.save_compiled()
+        return entry.attributes
+
+    return render
+
+
+def test_a_translation_is_kept_until_its_template_changes(bundled, tmp_path):
+    assert bundled("a: {{ x }}", x=1) == {"a": ("1",)}
+    (stored,) = (tmp_path / "compiled").iterdir()
+    first = stored.stat().st_ino
+    assert (bundled("a: {{ x }}", x=2), stored.stat().st_ino) == ({"a": ("2",)}, first)
+    assert bundled("b: {{ x }}", x=2) == {"b": ("2",)}
+
+
+def test_what_a_translation_cannot_do_is_left_to_jinja(bundled):
+    assert bundled("a: 1{% if x %}2{% endif %}", x=True) == {"a": ("12",)}
+    assert bundled("a: {{ x.key }}", x={"key": 3}) == {"a": ("3",)}
+    with pytest.raises(ConfigError, match=r"ours.j2:2: .*has no attribute 'nope'"):
+        bundled("a: {{ x.nope }}", x=1)

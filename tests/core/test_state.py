@@ -2,7 +2,13 @@
 
 import pytest
 
-from gisfarm.state import DamagedError, NewerFormatError, StoredFile
+from gisfarm.state import (
+    DamagedError,
+    NewerFormatError,
+    StoredFile,
+    load_disposable,
+    save_disposable,
+)
 
 # As release 1.0 wrote them above the body `{}`.
 HEADERS = {
@@ -29,3 +35,14 @@ def test_a_newer_file_is_neither_read_nor_replaced(tmp_path):
         with pytest.raises(NewerFormatError, match="format 2"):
             use()
     assert (newer.peek()["note"], newer.read()[1]) == (5, b"body")
+
+
+def test_a_disposable_file_that_another_user_could_write_is_not_used(tmp_path, monkeypatch):
+    file = tmp_path / "code"
+    save_disposable(file, 1, b"body")
+    assert load_disposable(file, 1) == b"body"
+    file.chmod(0o620)
+    assert load_disposable(file, 1) is None
+    file.chmod(0o600)
+    monkeypatch.setattr("os.geteuid", lambda: file.stat().st_uid + 1)
+    assert load_disposable(file, 1) is None

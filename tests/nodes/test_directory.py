@@ -10,8 +10,9 @@ from gisfarm.cli import main
 from gisfarm.config import Settings
 from gisfarm.model import Node
 from gisfarm.schemas.nodes import node_renderer
-from gisfarm.schemas.renderer import Dn, Renderer
+from gisfarm.schemas.renderer import Renderer
 from gisfarm.schemas.tree import format_trees
+from gisfarm.schemas.values import Dn
 from tests.nodes.farm import REASON, SECRET, troubled_snapshot
 from tests.support.command import wait_for
 from tests.support.directory import PrivateDirectory
