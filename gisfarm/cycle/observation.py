@@ -111,7 +111,7 @@ class Observation:
         farm = apply_overrides(self.collected, self.system.settings, self._now, self.runner.zone)
         earlier = self._previous.snapshot.farm if self._previous else None
         snapshot = replace(self.snapshot, farm=self._with_reservations(farm, earlier))
-        self.snapshot = add_grid_information(self._settings, snapshot, self._grid_cache)
+        self.snapshot = add_grid_information(self._settings, snapshot, self._grid_cache, earlier)
         self.complaints += [
             GisfarmError(f"{snapshot.name} is degraded: {problem}")
             for problem in self.snapshot.farm.problems

@@ -24,13 +24,21 @@ VERSION = 1
 _KEPT_SECONDS = 7 * 86400
 # The CPU time that one user's files get in a pass. The next pass goes on with them.
 SECONDS_PER_USER = {"arc": 30, "gram": 3}
+_THIS_PASS = "(SELECT pass FROM last_pass)"
+_INSERT = f"INSERT INTO records VALUES (?, ?, {_THIS_PASS}{', ?' * len(Record._fields)})"
+_DROP_DESCRIPTION = f"UPDATE records SET description = NULL, pass = {_THIS_PASS} WHERE path = ?"
 _TABLES = (
     # A file with no stamp is read again. `owner` is given with a `fault`.
     "CREATE TABLE files (path TEXT PRIMARY KEY, stamp, gone_at, owner, fault) WITHOUT ROWID",
-    f"CREATE TABLE records (path, number, {', '.join(Record._fields)})",
+    # `pass` is the one that last wrote the record, so that a reader can ask for the news alone.
+    f"CREATE TABLE records (path, number, pass, {', '.join(Record._fields)})",
     "CREATE INDEX records_by_path ON records (path)",
     "CREATE INDEX records_by_number ON records (number)",
-    "CREATE TABLE last_pass (at, folder_owner, max_bytes, keeps_secrets)",
+    "CREATE INDEX records_by_pass ON records (pass)",
+    "CREATE INDEX records_with_gaps ON records (number) WHERE gap IS NOT NULL",
+    # Passes are counted within a series, which ends when all files must be read again.
+    "CREATE TABLE last_pass (at, series, pass, folder_owner, max_bytes, keeps_secrets)",
+    "INSERT INTO last_pass (pass) VALUES (0)",
     f"PRAGMA user_version = {VERSION}",
 )
 
@@ -60,6 +68,8 @@ def update(connection: sqlite3.Connection, kind: str, path: str, policy: Policy)
         if run("SELECT max_bytes, keeps_secrets FROM last_pass").fetchone() != policy:
             run("DELETE FROM records WHERE path IN (SELECT path FROM files WHERE gone_at IS NULL)")
             run("DELETE FROM files WHERE gone_at IS NULL")
+            run("UPDATE last_pass SET series = random(), max_bytes = ?, keeps_secrets = ?", policy)
+        run("UPDATE last_pass SET pass = pass + 1, at = ?, folder_owner = ?", (now, folder.owner))
         before = dict(run("SELECT path, stamp FROM files WHERE gone_at IS NULL"))
         stamps = GATEWAYS[kind].list_jobs(folder)
         # No gateway makes a name with control characters or with bytes that are not UTF-8.
@@ -74,13 +84,11 @@ def update(connection: sqlite3.Connection, kind: str, path: str, policy: Policy)
         gone = before.keys() - stamps.keys()
         for one in gone:
             run("REPLACE INTO files (path, gone_at) VALUES (?, ?)", (one, now))
-            run("UPDATE records SET description = NULL WHERE path = ?", (one,))
+            run(_DROP_DESCRIPTION, (one,))
         if gone:
             old = f"FROM files WHERE gone_at < {now - _KEPT_SECONDS}"
             run(f"DELETE FROM records WHERE path IN (SELECT path {old})")
             run(f"DELETE {old}")
-        run("DELETE FROM last_pass")
-        run("INSERT INTO last_pass VALUES (?, ?, ?, ?)", (now, folder.owner, *policy))
     return bool(new or gone)
 
 
@@ -108,9 +116,9 @@ def _read(
     if records:
         run("DELETE FROM records WHERE path = ? AND gap IS NOT NULL", (path,))
         rows = [(path, job_number(record.local_id), *record) for record in records]
-        connection.executemany(f"INSERT INTO records VALUES (?{', ?' * (len(rows[0]) - 1)})", rows)
+        connection.executemany(_INSERT, rows)
     if stamp == arc.ENDED:
-        run("UPDATE records SET description = NULL WHERE path = ?", (path,))
+        run(_DROP_DESCRIPTION, (path,))
     is_settled = is_settled and not any(record.gap for record in records)
     row = (path, stamp if is_settled else None, owner, fault)
     run("REPLACE INTO files VALUES (?, ?, NULL, ?, ?)", row)

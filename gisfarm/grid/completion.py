@@ -12,10 +12,12 @@ from gisfarm.grid.mapfile import Mapfile, read_mapfile
 from gisfarm.grid.offers import add_offers
 from gisfarm.grid.users import LocalUsers
 from gisfarm.grid.vos import Vos
-from gisfarm.model import Problem, Snapshot
+from gisfarm.model import Farm, Problem, Snapshot
 
 
-def complete(settings: Settings, snapshot: Snapshot, cache: Cache) -> Snapshot:
+def complete(
+    settings: Settings, snapshot: Snapshot, cache: Cache, earlier: Farm | None
+) -> Snapshot:
     grid, farm = settings.grid, snapshot.farm
     problems: list[Problem] = []
     users = LocalUsers(cache)
@@ -28,7 +30,7 @@ def complete(settings: Settings, snapshot: Snapshot, cache: Cache) -> Snapshot:
     # The jobs of a stale snapshot keep the identities and the counts that they had.
     if not snapshot.failure:
         farm = vos.count_jobs(
-            identify(settings, replace(snapshot, farm=farm), vos, cache, problems)
+            identify(settings, replace(snapshot, farm=farm), earlier, vos, cache, problems)
         )
     farm = replace(farm, problems=(*farm.problems, *dict.fromkeys(problems)))
     return replace(snapshot, farm=farm)

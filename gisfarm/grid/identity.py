@@ -14,6 +14,7 @@ from gisfarm.errors import InputError
 from gisfarm.gateway_helper.folder import cause_of
 from gisfarm.gateway_helper.record import Record, job_number
 from gisfarm.grid.cache import Cache
+from gisfarm.grid.carry_over import carry_over, news_of
 from gisfarm.grid.descriptions import publishable
 from gisfarm.grid.gateways.source import Source, policy_of
 from gisfarm.grid.requeues import Requeues
@@ -31,27 +32,44 @@ _TOKEN_SUBJECT = re.compile(r"(https://.+?)/(?:https?://.*|[^/]+)")
 
 
 def identify(
-    settings: Settings, snapshot: Snapshot, vos: Vos, cache: Cache, problems: list[Problem]
+    settings: Settings,
+    snapshot: Snapshot,
+    earlier: Farm | None,
+    vos: Vos,
+    cache: Cache,
+    problems: list[Problem],
 ) -> Farm:
     """The farm, with a VO on each job that has one, and an identity on each grid job."""
     farm = snapshot.farm
-    every_job = [*farm.jobs, *(finished.job for finished in farm.finished_jobs)]
+    jobs, ended = list(farm.jobs), [finished.job for finished in farm.finished_jobs]
+    every_job = [*jobs, *ended]
     gateways = [one for one in settings.grid.gateways if one.jobmanager in (None, snapshot.name)]
     if not (gateways or vos.definitions or any(job.grid for job in every_job)):
         return farm
-    told: Sequence[Sequence[Record]] = [()] * len(every_job)
+    complete = _completer(settings, vos)
     if gateways:
-        requeues = Requeues(snapshot, cache)
-        originals = list(map(requeues.as_first_submitted, every_job))
-        sources = [Source(settings, gateway, originals, cache) for gateway in gateways]
-        told = _records_by_job(sources, len(farm.jobs), problems)
-        farm = replace(farm, unidentified_since=_end_of_outage(sources, cache))
-    done = tuple(map(_completer(settings, vos), every_job, told))
-    jobs, ended = done[: len(farm.jobs)], done[len(farm.jobs) :]
-    if gateways:
+        known = {job.local_id: job for job in earlier.jobs if job.grid} if earlier else {}
+        sources = [Source(settings, gateway, every_job, cache) for gateway in gateways]
+        passes, news = news_of(sources, vos, earlier)
+        positions = carry_over(jobs, known, news)
+        requeues = Requeues(snapshot, known, cache)
+        wanted = [*(jobs[at] for at in positions), *ended]
+        originals = list(map(requeues.as_first_submitted, wanted))
+        told = _records_by_job(sources, originals, len(positions), problems)
+        done = list(map(complete, wanted, told))
+        for at, job in zip(positions, done):
+            jobs[at] = job
+        ended = done[len(positions) :]
         requeues.remember(jobs)
+        farm = replace(
+            farm,
+            unidentified_since=_end_of_outage(sources, cache),
+            gateway_passes=passes if all(source.is_read for source in sources) else (),
+        )
+    else:
+        jobs, ended = ([complete(job, ()) for job in some] for some in (jobs, ended))
     finished = tuple(one._replace(job=job) for one, job in zip(farm.finished_jobs, ended))
-    return replace(farm, jobs=jobs, finished_jobs=finished)
+    return replace(farm, jobs=tuple(jobs), finished_jobs=finished)
 
 
 def _end_of_outage(sources: Sequence[Source], cache: Cache) -> int | None:
@@ -73,6 +91,7 @@ def read_gateway(source: Source, problems: list[Problem]) -> list[Record]:
         detail = f"{source.folder}: {cause_of(error)}"
         problems.append(Problem(f"the {kind} gateway's records cannot be read", detail))
         return []
+    source.is_read = True
     problems += source.problems
     if faults := source.faults:
         public = f"records of the {kind} gateway are skipped: {len(faults)}"
@@ -87,15 +106,16 @@ def gaps_of(kind: str, records: Iterable[Record]) -> list[Problem]:
 
 
 def _records_by_job(
-    sources: Sequence[Source], unfinished: int, problems: list[Problem]
+    sources: Sequence[Source], jobs: Sequence[Job], unfinished: int, problems: list[Problem]
 ) -> list[list[Record]]:
     """Each gateway's newest record alone: an older one may be that of an earlier job."""
-    told: list[list[Record]] = [[] for _ in sources[0].jobs]
+    told: list[list[Record]] = [[] for _ in jobs]
     for source in sources:
+        source.jobs = jobs
         by_number, used = defaultdict(list), []
         for record in sorted(read_gateway(source, problems), key=lambda one: -one.submitted_by):
             by_number[job_number(record.local_id)].append(record)
-        for position, job in enumerate(source.jobs):
+        for position, job in enumerate(jobs):
             for record in by_number.get(job_number(job.local_id), ()):
                 if _is_of(job, position >= unfinished, record, source):
                     told[position].append(record)

@@ -36,6 +36,10 @@ class Vos:
         self._users = users
         self._by_owner: dict[Owner, str | None] = {}
 
+    def state(self) -> object:
+        """A value that changes whenever a job could get another VO."""
+        return self.definitions, [sorted(users) for users in self._group_members.values()]
+
     def members(self, name: str, also_known: Sequence[str] = ()) -> set[str]:
         vo = self.definitions[name]
         named = (self._users.expand(user, also_known) for user in vo.users)

@@ -38,6 +38,14 @@ class Problem(NamedTuple):
         return f"{self.public} ({self.detail})" if self.detail else self.public
 
 
+class GatewayPass(NamedTuple):
+    """One reading of a gateway's files by `gisfarm-gateways`."""
+
+    # Changes with all that could make another identity of the same record.
+    series: str
+    number: int
+
+
 @frozen
 class Farm:
     """What a provider collects. Counts are derived here, so they mean the same everywhere."""
@@ -74,6 +82,8 @@ class Farm:
     discovers_servers: bool = False
     # A gateway's records are back, which the jobs that ended since this time had to do without.
     unidentified_since: int | None = None
+    # For each gateway, how far its records had come when the jobs got their identities.
+    gateway_passes: tuple[GatewayPass, ...] = ()
 
     def __post_init__(self) -> None:
         """A queue that has nodes, none of which can take work, does not dispatch."""

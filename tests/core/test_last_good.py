@@ -32,6 +32,7 @@ FARM = sample_farm(
     account_users=(("physics", ("ann",)),),
 )
 STORED = LastGood(sample_snapshot(FARM), "serial", "slurm", Cursor(NOON, NOON))
+ANY_TEXT = st.lists(st.sampled_from("a\n\r\0é🚀\ud83d\ude80")).map("".join)
 
 
 @pytest.fixture
@@ -51,6 +52,14 @@ def test_no_job_is_lost_between_blocks(file, count):
     jobs = tuple(sample_job(str(number), cpus=number % 7) for number in range(count))
     file.save(STORED._replace(snapshot=sample_snapshot(sample_farm(jobs=jobs))))
     assert file.load().snapshot.farm.jobs == jobs
+
+
+@given(st.lists(st.none() | st.builds(GridIdentity, description=st.none() | ANY_TEXT)))
+def test_identities_come_back_whole(monkeypatch, identities):
+    monkeypatch.setattr(snapshots, "_JOBS_PER_BLOCK", 3)
+    jobs = tuple(sample_job(str(at), grid=one) for at, one in enumerate(identities))
+    body = snapshots.encode_snapshot(sample_snapshot(sample_farm(jobs=jobs)))
+    assert snapshots.decode_snapshot(body).farm.jobs == jobs
 
 
 class Booking(NamedTuple):
@@ -117,7 +126,7 @@ def test_format_1_still_opens(file):
 
 def test_a_newer_format_is_refused(file):
     file.save(STORED)
-    file.path.write_bytes(file.path.read_bytes().replace(b'"version":2', b'"version":3', 1))
+    file.path.write_bytes(file.path.read_bytes().replace(b'"version":3', b'"version":4', 1))
     for use in (file.load, lambda: file.save(STORED)):
         with pytest.raises(StateError, match="newer gisfarm"):
             use()

@@ -1,9 +1,13 @@
+import contextlib
 import grp
 import pwd
 
 import pytest
 
 from gisfarm.config import load_settings
+from gisfarm.cycle.backlog import Cursor
+from gisfarm.cycle.last_good import LastGood, LastGoodFile
+from gisfarm.errors import StateError
 from gisfarm.grid import add_grid_information
 from gisfarm.grid.cache import Cache
 from tests.support.samples import sample_farm, sample_snapshot
@@ -24,10 +28,14 @@ def completed(configure):
 
 
 def farm_of_a_run(settings, snapshot):
-    cache = Cache(settings.state_path, snapshot.id)
-    farm = add_grid_information(settings, snapshot, cache).farm
+    """As in `publish`, a run has the cache and the stored farm of the one before."""
+    cache, file = Cache(settings.state_path, snapshot.id), LastGoodFile(settings.state_path, "lab")
+    earlier = (last := file.load()) and last.snapshot.farm
+    snapshot = add_grid_information(settings, snapshot, cache, earlier)
     cache.save()
-    return farm
+    with contextlib.suppress(StateError):
+        file.save(LastGood(snapshot, "serial", "slurm", Cursor(0, 0)))
+    return snapshot.farm
 
 
 class NameService:

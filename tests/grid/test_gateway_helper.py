@@ -1,5 +1,6 @@
 import grp
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from gisfarm.cycle.backlog import Cursor
 from gisfarm.gateway_helper import handover
 from gisfarm.gateway_helper.__main__ import main
 from gisfarm.gateway_helper.folder import Folder
+from gisfarm.grid.gateways import handed_over
 from gisfarm.history.queries import Selection, all_jobs
 from gisfarm.history.recorder import record_of
 from gisfarm.history.store import open_history
@@ -78,6 +80,62 @@ def test_later_edit_changes_nothing_but_a_resumed_job_is_followed(helper, farm_o
     (folder / "finished/job.abc12.status").rename(status)
     helper("arc")
     assert farm_of("arc", job("13")).jobs[0].grid
+
+
+def test_known_jobs_are_not_looked_up_again(helper, farm_of, folder, monkeypatch):
+    asked, rows = [], handed_over._rows
+    monkeypatch.setattr(handed_over, "_rows", lambda *all: asked.append(all[2]) or rows(*all))
+    for new in ("11", "12", None):
+        if new:
+            arc(folder, new)
+        helper("arc")
+        farm = farm_of("arc", job("11"), job("12"))
+    assert [one.grid for one in farm.jobs] == [GATEWAYS[arc][1]] * 2
+    assert asked == [["11", "12"], ["12"], []]
+
+
+def test_what_is_carried_over_is_what_a_first_run_finds(helper, farm_of, folder, state_dir):
+    jobs, flags, grid = [job(str(n)) for n in range(10, 16)] + [job("16_1"), job("2")], [], ""
+
+    def check():
+        helper("arc", *flags)
+        carried = farm_of("arc", *jobs, grid=grid)
+        shutil.rmtree(state_dir)
+        assert carried == farm_of("arc", *jobs, grid=grid)
+        seen.append((carried.jobs, carried.problems))
+
+    seen, paths = [], {n: arc(folder, str(n)) for n in range(10, 17)}
+    put(paths[11], "localid=11\nsubject=/CN=Without a VO\n")
+    put(paths[12].with_suffix(".description"), "")
+    check()
+    grid = "vos: {cms: }"
+    jobs[1] = job("11", group="cms")
+    check()
+    jobs[1] = job("11", group="other")
+    check()
+    grid = "vos: {other: }"
+    check()
+    put(paths[12].with_suffix(".description"), "&(whole=now)")
+    check()
+    paths[13].unlink()
+    check()
+    jobs[4] = job("14", submit_time=SUBMITTED + 600)
+    check()
+    put(folder / "job.newer.local", "localid=16\nsubject=/CN=Newer\n").touch()
+    check()
+    flags = ["--description-bytes", "9"]
+    check()
+    shutil.rmtree(folder.with_name("handover"))
+    put(paths[10], "localid=10\nsubject=/CN=Read anew\n")
+    check()
+    assert len(set(seen)) == len(seen)
+
+
+def test_record_with_a_gap_is_reported_by_every_run(helper, farm_of, folder):
+    put(arc(folder, "12").with_suffix(".description"), "")
+    helper("arc")
+    for _ in range(2):
+        assert "job 12 lacks its description" in farm_of("arc", job()).problems[0].detail
 
 
 def test_secrets_need_both_the_helpers_flag_and_the_setting(helper, farm_of, folder):

@@ -18,6 +18,7 @@ from gisfarm.gateway_helper.descriptions import Policy
 from gisfarm.gateway_helper.record import Record
 from gisfarm.grid.gateways.source import Source
 from gisfarm.model import Problem
+from gisfarm.model.farm import GatewayPass
 from gisfarm.state import replacing
 
 # Old versions of SQLite take fewer than 1,000 parameters.
@@ -38,6 +39,32 @@ def helper_command(source: Source) -> str:
     if (folder := source.settings.grid.handover_dir) != handover.FOLDER:
         words += ["--into", str(folder)]
     return shlex.join(words + ["--watch", "59"] * (source.gateway.type == "gram"))
+
+
+def news_since(
+    source: Source, rules: str, then: GatewayPass | None
+) -> tuple[GatewayPass | None, set[str] | None]:
+    """The helper's latest pass, and the numbers of the jobs whose records may differ from `then`.
+
+    `rules` stands for how records are made into identities. None is what cannot be told.
+    Any fault is left for `read_records` to report.
+    """
+    faults = contextlib.suppress(OSError, InputError, sqlite3.Error)
+    with faults, contextlib.closing(_reading(helpers_file(source))) as connection:
+        handover.version_of(connection)
+        query = "SELECT at, series, pass, folder_owner FROM last_pass"
+        at, series, count, owner = connection.execute(query).fetchone()
+        if time.time() - at > source.settings.validity:
+            return None, None
+        now = GatewayPass(f"{series} {sorted(source.trusted_with(owner))} {rules}", count)
+        if not then or then.series != now.series or then.number > now.number:
+            return now, None
+        query = (
+            "SELECT number FROM records WHERE pass > ?"
+            " UNION ALL SELECT number FROM records WHERE gap IS NOT NULL"
+        )
+        return now, {number for (number,) in connection.execute(query, (then.number,))}
+    return None, None
 
 
 def read_records(source: Source) -> list[Record]:
@@ -97,7 +124,8 @@ def _read_here(source: Source) -> sqlite3.Connection:
 
 def _records(connection: sqlite3.Connection, source: Source) -> Iterator[Record]:
     """Those of the source's jobs or, where it has none, any that lack something."""
-    _, folder_owner, *policy = connection.execute("SELECT * FROM last_pass").fetchone()
+    query = "SELECT folder_owner, max_bytes, keeps_secrets FROM last_pass"
+    folder_owner, *policy = connection.execute(query).fetchone()
     trusted = source.trusted_with(folder_owner)
     _note_faults(connection, source, trusted)
     is_as_wanted = Policy(*policy) == source.policy
@@ -107,20 +135,22 @@ def _records(connection: sqlite3.Connection, source: Source) -> Iterator[Record]
     uids = ", ".join(f"'{uid}'" for uid in trusted)
     user = f"CASE WHEN is_exposed OR user NOT IN ({uids}) THEN user END"
     select = f"SELECT {', '.join(user if one == 'user' else one for one in Record._fields)}"
-    for record in map(Record._make, _rows(connection, select, sorted(source.job_numbers))):
+    numbers = sorted(source.job_numbers) if source.all_jobs else None
+    for record in map(Record._make, _rows(connection, select, numbers)):
         if not is_as_wanted:
             record = record._replace(description=further.apply(record.description))
         yield record
 
 
 def _rows(
-    connection: sqlite3.Connection, select: str, numbers: list[str]
+    connection: sqlite3.Connection, select: str, numbers: list[str] | None
 ) -> Iterator[tuple[object, ...]]:
-    if not numbers:
+    if numbers is None:
         listed = "SELECT path FROM files WHERE gone_at IS NULL"
         yield from connection.execute(
             f"{select} FROM records WHERE gap IS NOT NULL AND path IN ({listed})"
         )
+        return
     for first in range(0, len(numbers), _NUMBERS_PER_QUERY):
         some = numbers[first : first + _NUMBERS_PER_QUERY]
         yield from connection.execute(
@@ -133,7 +163,9 @@ def _note_faults(connection: sqlite3.Connection, source: Source, trusted: set[in
     faults = connection.execute("SELECT path, owner, fault FROM files WHERE fault IS NOT NULL")
     users: set[str] | None = None
     for path, owner, fault in faults:
-        users = users or {source.user_name(one) for one in {job.user for job in source.jobs} if one}
+        users = users or {
+            source.user_name(one) for one in {job.user for job in source.all_jobs} if one
+        }
         if owner is None or owner in trusted or source.user_name(str(owner)) in users or not users:
             advice = f"; {_advice(source)}" * (fault == "Permission denied" and not source.faults)
             source.faults.append(f"{source.folder}/{path}: {fault}{advice}")

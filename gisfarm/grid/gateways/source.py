@@ -29,9 +29,12 @@ class Source:
     def __init__(
         self, settings: Settings, gateway: GatewaySettings, jobs: Sequence[Job], cache: Cache
     ) -> None:
-        self.settings, self.gateway, self.jobs, self.cache = settings, gateway, jobs, cache
+        self.settings, self.gateway, self.cache = settings, gateway, cache
+        # `jobs` are those whose records are wanted. It may be narrowed before any is read.
+        self.all_jobs = self.jobs = jobs
         self.path, self.policy = gateway.path, policy_of(settings.grid)
         self.folder = str(gateway.path.parent if gateway.type == "blah" else gateway.path)
+        self.is_read = False
         # Of single files, and of the gateway as a whole.
         self.faults: list[str] = []
         self.problems: list[Problem] = []
