@@ -3,6 +3,7 @@
 import csv
 import json
 import pwd
+import shutil
 import time
 from datetime import date, datetime, timedelta
 
@@ -10,6 +11,7 @@ import pytest
 
 from gisfarm.config import Settings
 from gisfarm.cycle.reservations import check_reservations
+from gisfarm.demo import RECORDING
 from gisfarm.metrics import write_textfile
 from gisfarm.model import Reservation
 from gisfarm.model.reservations import Recurrence
@@ -108,8 +110,15 @@ def test_without_personal_data_nobody_is_named():
     assert "farmreservednodes" not in text
 
 
-def test_a_recording_without_them_leaves_them_unknown(directory):
-    gisfarm("publish", "--replay", "gisfarm/demo/recording")
+def test_a_recording_without_them_leaves_them_unknown(directory, tmp_path):
+    recording = shutil.copytree(RECORDING, tmp_path / "recording")
+    gisfarm("publish", "--replay", recording)
+    assert json.loads(gisfarm("reservations", "--json").stdout) == []
+    listed = (recording / "commands.tsv").read_text().splitlines(keepends=True)
+    (recording / "commands.tsv").write_text(
+        "".join(x for x in listed if "show reservation" not in x)
+    )
+    gisfarm("publish", "--replay", recording)
     done = gisfarm("reservations", expect=1)
     assert (done.stdout, "reservations are unknown" in done.stderr) == ("", True)
 
