@@ -101,6 +101,7 @@ def test_a_stopped_controller_is_stale_then_unknown_then_well(own_slurm, directo
     assert directory.one(f"(farmLocalJobID={job})")["farmJobState"] == ["held"]
 
     own_slurm.start_controller()
+    own_slurm.wait_for_nodes()
     configure("")
     publish()
     assert directory.one("(objectClass=farmJobManager)")["farmHealth"] == ["ok"]

@@ -178,6 +178,11 @@ class SlurmLab:
         self._wait_for_port("controller")
         self.run("sinfo")
 
+    def wait_for_nodes(self):
+        """Until all are idle, and have told the controller what they are."""
+        nodes = ("scontrol", "-ao", "show", "node", ",".join(NODES))
+        wait_for(lambda: len(re.findall(r" Arch=.* State=IDLE ", self.run(*nodes))) == len(NODES))
+
     def stop_daemon(self, name, *, kill=False):
         """Stop `controller`, `slurmdbd` or a node's slurmd."""
         daemon = self._daemons.pop(name)
@@ -217,8 +222,7 @@ class SlurmLab:
         self.start_controller()
         for node in NODES:
             self._launch(node, "slurmd", "-D", "-N", node)
-        states = ("sinfo", "-ahN", "-n", ",".join(NODES), "-o", "%T")
-        wait_for(lambda: set(self.run(*states).split()) == {"idle"})
+        self.wait_for_nodes()
 
     def _start_accounting(self):
         options = (
