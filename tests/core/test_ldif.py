@@ -10,7 +10,7 @@ from gisfarm.ldif import (
     format_entry,
     format_line,
     parse_dn,
-    parse_entries,
+    parse_ldif,
 )
 
 TEXT = st.text(st.sampled_from(' :<\n\r,+\\"#=\0') | st.characters(codec="utf-8"), min_size=1)
@@ -35,7 +35,7 @@ def test_base64_wherever_a_value_could_be_misread(value, line):
 
 def test_unfolding_removes_one_space_and_dn_inside_a_value_starts_nothing():
     lines = ["version: 1", "# a", " comment", "dn: o=grid", "x: two", "  words", "y: my dn: test"]
-    assert list(parse_entries(lines)) == [
+    assert list(parse_ldif("\n".join(lines))) == [
         Entry("o=grid", {"x": ["two words"], "y": ["my dn: test"]})
     ]
 
@@ -58,5 +58,5 @@ def test_any_entry_comes_back_as_it_was(name, values):
     entry = Entry(f"cn={escape_dn_value(name)},o=grid", {"cn": values})
     text = format_entry(entry)
     assert text.isascii()
-    assert list(parse_entries(text.split("\n"))) == [entry]
+    assert list(parse_ldif(text)) == [entry]
     assert parse_dn(entry.dn) == (("cn", name), ("o", "grid"))

@@ -7,7 +7,7 @@ import yaml
 from gisfarm.config import load_settings
 from gisfarm.directory.installation import find_glue_schemas, find_slapd
 from gisfarm.grid import add_grid_information
-from gisfarm.ldif import parse_entries
+from gisfarm.ldif import parse_ldif
 from gisfarm.schemas.tree import format_trees
 from tests.support.command import CHECKOUT, free_port, wait_for
 from tests.support.directory import ldap_tool
@@ -17,7 +17,7 @@ SUFFIXES = ("o=glue", "o=grid", "o=infosys")
 
 
 def entries_in(ldif):
-    return list(parse_entries(ldif.split("\n")))
+    return list(parse_ldif(ldif))
 
 
 def of_class(entries, name):

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from gisfarm.ldif import parse_entries
+from gisfarm.ldif import parse_ldif
 from tests.support.arc import TOKEN_SUBJECT
 from tests.support.command import gisfarm, wait_for
 from tests.support.grid_credentials import SUBJECTS
@@ -25,7 +25,7 @@ def recorded(publisher):
 
 def published_text(publisher):
     """The descriptions, as a program gets them."""
-    entries = parse_entries(publisher.gisfarm("ldif").stdout.split("\n"))
+    entries = parse_ldif(publisher.gisfarm("ldif").stdout)
     return "".join(text for one in entries for text in one.attributes.get("farmJDL", ()))
 
 

@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 
 import pytest
 
-from gisfarm.ldif import parse_entries
+from gisfarm.ldif import parse_ldif
 from gisfarm.runner.replay import ReplayRunner
 from tests.lsf.cluster import LONG, SYSTEMS, Cluster, truth_of
 from tests.support.command import gisfarm
@@ -34,7 +34,7 @@ def expected_jobs(system):
 
 
 def published(object_class, key):
-    entries = (entry.attributes for entry in parse_entries(gisfarm("ldif").stdout.split("\n")))
+    entries = (entry.attributes for entry in parse_ldif(gisfarm("ldif").stdout))
     return {entry[key][0]: entry for entry in entries if object_class in entry["objectClass"]}
 
 

@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 from gisfarm.directory.records import place_of
-from gisfarm.ldif import parse_entries
+from gisfarm.ldif import parse_ldif
 from gisfarm.matching.formulas import FUNCTIONS
 from gisfarm.matching.vocabulary import TERMS
 from tests.directory.farms import ALICE, job_entry, queue_entry, site_entries
@@ -48,7 +48,7 @@ def test_the_ldap_queries(examples):
     setup, *queries = (block for block in examples if re.search("^ask", block, re.MULTILINE))
     answers = []
     for query in queries:
-        entries = parse_entries(output_of("sh", "-ec", setup + query).split("\n"))
+        entries = parse_ldif(output_of("sh", "-ec", setup + query))
         answers.append({place_of(one.dn).queue or place_of(one.dn).site for one in entries})
     assert answers == [
         {"short"},

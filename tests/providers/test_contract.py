@@ -10,7 +10,7 @@ import pytest
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.config.providers import built_in
 from gisfarm.errors import CollectionError
-from gisfarm.ldif import parse_entries
+from gisfarm.ldif import parse_ldif
 from gisfarm.model import JOB_STATES
 from gisfarm.providers.base import Aliases
 from gisfarm.providers.registry import installed_batch_systems, load_provider
@@ -153,7 +153,7 @@ def test_anonymous_output_gives_the_same_numbers(system):
 
 def test_the_ldif_loads_into_slapd_and_its_counts_equal_its_jobs(system, directory):
     ldif = system.ldif()
-    entries = list(parse_entries(ldif.split("\n")))
+    entries = list(parse_ldif(ldif))
     present = {entry.dn for entry in directory.search()}
     directory.add(entry for entry in entries if entry.dn not in present)
 

@@ -9,7 +9,7 @@ import textwrap
 
 import pytest
 
-from gisfarm.ldif import parse_entries
+from gisfarm.ldif import parse_ldif
 from tests.support.command import CHECKOUT, gisfarm
 
 PAGE = (CHECKOUT / "docs/writing-a-provider.rst").read_text()
@@ -56,7 +56,7 @@ def toyq(installed, tmp_path, monkeypatch):
 
 
 def main_queue(ldif):
-    (entry,) = (e for e in parse_entries(ldif.split("\n")) if e.dn.startswith("farmQueueName=main"))
+    (entry,) = (e for e in parse_ldif(ldif) if e.dn.startswith("farmQueueName=main"))
     names = ("farmTotalCPUs", "farmFreeCPUs", "farmRunningJobs", "farmIdleJobs")
     return [int(entry.attributes[name][0]) for name in names]
 

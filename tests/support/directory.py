@@ -15,7 +15,7 @@ import pytest
 
 from gisfarm.directory.installation import environment_for, find_program, find_slapd
 from gisfarm.directory.instance import Instance
-from gisfarm.ldif import format_entry, parse_entries
+from gisfarm.ldif import format_entry, parse_ldif
 from gisfarm.slapd.server import terminate
 from tests.support.certificates import Authority
 from tests.support.command import free_port, gisfarm, wait_for
@@ -52,7 +52,7 @@ class _Server:
             "ldapsearch", *way_in, "-LLL", "-b", base, filter, *attributes, expect=None
         )
         assert done.returncode in (0, 32), done.stderr
-        return list(parse_entries(done.stdout.split("\n")))
+        return list(parse_ldif(done.stdout))
 
     def one(self, filter, *attributes, **options):
         """The attributes of the one entry that matches."""

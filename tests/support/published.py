@@ -2,7 +2,7 @@
 
 import json
 
-from gisfarm.ldif import parse_dn, parse_entries
+from gisfarm.ldif import parse_dn, parse_ldif
 from tests.support.command import gisfarm
 
 CLOCK_DEPENDENT = {
@@ -27,7 +27,7 @@ def comparable(entries):
 
 
 def printed(*options, **run):
-    return list(parse_entries(gisfarm("ldif", *options, **run).stdout.split("\n")))
+    return list(parse_ldif(gisfarm("ldif", *options, **run).stdout))
 
 
 def assert_holds_the_farm(server, *options):
