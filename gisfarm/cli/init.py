@@ -10,7 +10,7 @@ from typing import Any
 from gisfarm.cli import warn
 from gisfarm.config import Settings, arc
 from gisfarm.config.reference import commented_yaml
-from gisfarm.config.settings import user_file
+from gisfarm.config.settings import SYSTEM_FILE, user_file
 from gisfarm.config.values import parse_name
 from gisfarm.cycle.batch_systems import choose_batch_systems
 from gisfarm.errors import EXIT_OK, CollectionError, GisfarmError, InputError
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     name = args.file or args.config or os.environ.get("GISFARM_CONFIG") or user_file()
     file = None if name == "-" else Path(name)
-    if file and not args.force and file.is_file() and file.stat().st_size:
+    if file and not args.force and _has_settings(file):
         raise GisfarmError(f"{file} exists", remedy="edit it, or replace it with --force")
     jobmanager = _jobmanager(args.provider)
     values = _of_arc(args.arc_conf)
@@ -64,7 +64,15 @@ def run(args: argparse.Namespace) -> int:
         f", behind the ARC CE of {args.arc_conf or arc.SYSTEM_FILE}" if "glue" in values else ""
     )
     print(f"Wrote {file} {found}. Check it with `gisfarm doctor`.")
+    if file == user_file() and os.access(SYSTEM_FILE, os.R_OK):
+        warn(f"this user no longer reads {SYSTEM_FILE}; all others still do")
     return EXIT_OK
+
+
+def _has_settings(file: Path) -> bool:
+    """The example that the packages install has none."""
+    example = commented_yaml({"version": 1}).encode()
+    return file.is_file() and file.read_bytes() not in (b"", example)
 
 
 def _of_arc(named: Path | None) -> dict[str, Any]:

@@ -14,7 +14,8 @@ GLUE_SCHEMAS = ("Glue-CORE", "Glue-MDS", "Glue-CE", "Glue-CESEBind", "Glue-SE", 
 GLUE_REMEDY = "install the glue-schema package, then run 'gisfarm directory start' again"
 
 _SLAPD_REMEDY = (
-    "install slapd (Debian, Ubuntu) or openldap-servers (RHEL, from EPEL), or run bin/quickstart"
+    "install openldap-servers (RHEL, from EPEL) or slapd (Debian, Ubuntu; "
+    "'systemctl mask slapd' first keeps its own service off port 389)"
 )
 _SCHEMA_FOLDERS = ("etc/ldap/schema", "etc/openldap/schema")
 _MODULE_FOLDERS = ("lib/ldap", "lib64/openldap", "lib/openldap", "libexec/openldap")

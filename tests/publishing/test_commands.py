@@ -12,7 +12,7 @@ import pytest
 from benchmarks.grown_slurm import grow
 from gisfarm.config import load_settings
 from gisfarm.demo import RECORDING
-from tests.support.command import GISFARM, gisfarm, wait_for
+from tests.support.command import CHECKOUT, GISFARM, gisfarm, wait_for
 from tests.support.directory import SiteServer
 from tests.support.published import assert_holds_the_farm, by_name, comparable, printed, stamps
 
@@ -139,6 +139,12 @@ def test_init_writes_what_cron_would_lack_and_overwrites_nothing(slurm, tmp_path
     assert jobmanager.environment == slurm.env
     assert "--force" in gisfarm("init", file, expect=1).stderr
     assert load_settings(file) == settings
+
+
+def test_init_replaces_the_unchanged_example(tmp_path):
+    file = shutil.copy(CHECKOUT / "etc/gisfarm.yaml", tmp_path)
+    gisfarm("init", file, "--site", "NEW", "--provider", "slurm")
+    assert load_settings(file).site == "NEW"
 
 
 def test_doctor_goes_from_broken_to_well(slurm, directory, configure):
