@@ -9,6 +9,7 @@ from argparse_manpage.manpage import Manpage
 from gisfarm import __version__
 from gisfarm.cli import build_parser
 from gisfarm.config.reference import commented_yaml
+from gisfarm.gateway_helper.__main__ import _parser as gateways_parser
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -62,11 +63,15 @@ def man_page():
     parser = build_parser()
     for command in parsers_below(parser):
         command.description = None  # It repeats the summary under the heading.
-    parser.man_short_description = "publish a batch farm in an LDAP directory"
+    return as_man_page(parser, "publish a batch farm in an LDAP directory") + _MAN_SECTIONS
+
+
+def as_man_page(parser, summary):
+    parser.man_short_description = summary
     body = str(Manpage(parser, format="single-commands-section")).partition("\n")[2]
-    title = f'.TH GISFARM 1 "" "gisfarm {__version__}" "User Commands"'
+    title = f'.TH {parser.prog.upper()} 1 "" "gisfarm {__version__}" "User Commands"'
     # Hyphenation and justification would break up flags and their values.
-    return f"{title}\n.nh\n.ad l\n{body}{_MAN_SECTIONS}"
+    return f"{title}\n.nh\n.ad l\n{body}"
 
 
 def exact_files():
@@ -80,6 +85,9 @@ def parser_files():
     """The files whose layout also depends on the versions of Python and of the generators."""
     return {
         "docs/gisfarm.1": man_page(),
+        "docs/gisfarm-gateways.1": as_man_page(
+            gateways_parser(), "hand over grid jobs' identities"
+        ),
         "etc/completion/gisfarm": completion("bash"),
         "etc/completion/_gisfarm": completion("zsh"),
     }
