@@ -11,6 +11,8 @@ Version:        %{gisfarm_version}
 Release:        1.el9
 Summary:        Grid information provider for batch farms
 License:        LicenseRef-gisfarm AND Apache-2.0 AND BSD-2-Clause AND BSD-3-Clause AND LGPL-2.1-or-later AND LGPL-3.0-only AND MIT AND ZPL-2.1
+Packager:       The gisfarm developers <gisfarm@localhost>
+Group:          System Environment/Daemons
 AutoReqProv:    no
 Requires:       python(abi) = 3.9
 Requires:       libc.so.6(GLIBC_2.34)(64bit) libgcc_s.so.1()(64bit) libstdc++.so.6()(64bit) libz.so.1()(64bit)
@@ -54,3 +56,7 @@ fi
 %doc /usr/share/doc/gisfarm
 %doc /usr/share/man/man1/*
 %license /usr/share/licenses/gisfarm
+
+%changelog
+* Thu Dec 31 2026 The gisfarm developers <gisfarm@localhost> - 1.1.0-1
+- The first package. CHANGELOG.rst has the changes of each release.

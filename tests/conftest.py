@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 pytest_plugins = [
     f"tests.support.{file.stem}" for file in sorted(Path(__file__).parent.glob("support/[a-z]*.py"))
 ]
+# These take minutes and use no Python of the tests', so they run only when named, as by bin/test.
+collect_ignore = ["packages"]
 pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile(
