@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             try:
                 with contextlib.closing(_open(file, args.group)) as connection:
                     handover.update(connection, kind, path, policy)
-            except (OSError, InputError, sqlite3.Error) as error:
+            except (OSError, InputError, *handover.DAMAGE) as error:
                 place = getattr(error, "filename", None) or file
                 print(f"gisfarm-gateways: {place}: {cause_of(error)}", file=sys.stderr)
                 status = 1

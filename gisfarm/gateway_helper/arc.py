@@ -24,25 +24,21 @@ def list_jobs(folder: Folder) -> dict[str, str]:
     stamps = {}
     # The files of states are a twelfth of all, so they are quicker to list.
     if folder.owner_of("processing") is None:
-        names = [name for name in folder.entries() if name.startswith("job.")]
+        names = [name for name in folder.names() if name.startswith("job.")]
         below = ["jobs"]
         for _ in range(5):
-            below = [f"{path}/{name}" for path in below for name in folder.entries(path)]
+            below = [f"{path}/{name}" for path in below for name in folder.names(path)]
         stamps = {path: "listed" for path in names + below if path.endswith((".local", "/local"))}
     # In the order in which a job passes them, so that none is missed as it moves.
     for stage in ("restarting", "processing", ENDED):
-        for name, inode in folder.entries(stage).items():
-            if name.endswith(".status"):
-                stamps[_local_file(name[: -len(".status")])] = (
-                    ENDED if stage == ENDED else str(inode)
-                )
+        for entry in folder.entries(stage):
+            job, _, kind = entry.name.rpartition(".")
+            if kind == "status":
+                path = f"{job}.local"
+                if job[:4] != "job.":
+                    path = f"jobs/{job[:3]}/{job[3:6]}/{job[6:9]}/{job[9:]}/local"
+                stamps[path] = ENDED if stage == ENDED else str(entry.inode())
     return stamps
-
-
-def _local_file(name: str) -> str:
-    if name.startswith("job."):
-        return f"{name}.local"
-    return f"jobs/{name[:3]}/{name[3:6]}/{name[6:9]}/{name[9:]}/local"
 
 
 def read_job(
@@ -54,7 +50,8 @@ def read_job(
     if file.text and not file.text.endswith("\n"):
         raise InputError(HALF_WRITTEN)
     values = defaultdict(list)
-    for key, _, value in (line.partition("=") for line in file.text.split("\n")):
+    for line in file.text.split("\n"):
+        key, _, value = line.partition("=")
         values[key.strip().lower()].append(value)
 
     def first(key: str) -> str | None:

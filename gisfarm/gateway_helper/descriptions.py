@@ -43,17 +43,20 @@ _URL = re.compile(r""":\\?/\\?/([^\s"<>]*)""")
 _WHOLE_STRING_URL = re.compile(r"""[">]\w{1,20}://((?:[^"<\n]|"")*)""")
 _SECRET_WORD = r"(?i:token|secret|passw(?:or)?d|passphrase|(?:api|access|secret)[_-]?key)"
 _VALUE = r"""((?:[^"<\n\\]|\\.|"")*)"""
+# PASSWORD=x and <Password>x.
+_NAMED_SECRET = re.compile(rf"""{_SECRET_WORD}(?:[ \t]{{0,40}}=[ \t]*(?:\\?")?|>){_VALUE}""", re.S)
+# A search for these two is slow, and finds nothing in an ASCII text that has none of their words.
+_CUES = {_NAMED_SECRET: ("token", "secret", "pass", "key"), _ASSIGNMENT: ("env", "rsl")}
 _OTHER_SECRETS = [
     re.compile(pattern, re.S)
     for pattern in (
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(.*?)(?:-----END|\Z)",
-        r"(?<![\w-])(eyJ[\w-]{8,}\.[\w.-]*)",
+        r"(eyJ(?<![\w-]...)[\w-]{8,}\.[\w.-]*)",
         r"(?i)%3A%2F%2F([^\s\"<>]*)",
         # A script's variables.
-        r"""(?:\bexport[ =]|#(?:PBS|\$) +-v |#BSUB +-env )[^\n=]{1,200}="""
+        r"""(?:e(?<!\w.)xport[ =]|#(?:PBS|\$) +-v |#BSUB +-env )[^\n=]{1,200}="""
         r"""((?:"[^"]*"|'[^']*'|\\\n|[^\n])*)""",
-        # PASSWORD=x and <Password>x, then --password x, in one argument or in two.
-        rf"""{_SECRET_WORD}(?:[ \t]{{0,40}}=[ \t]*(?:\\?")?|>){_VALUE}""",
+        # --password x, in one argument or in two.
         rf"""--[\w-]{{0,30}}{_SECRET_WORD}(?:[\s",]|<[^<>]{{0,99}}>){{1,99}}"""
         rf"""(?![-)}}\s",<]){_VALUE}""",
     )
@@ -95,9 +98,10 @@ def _secrets(text: str, other: Reader) -> Iterator[Span]:
     for url in (*_URL.finditer(text), *_WHOLE_STRING_URL.finditer(text)):
         yield from _url_secrets(url[1], url.start(1))
     yield from (found.span(1) for pattern in _OTHER_SECRETS for found in pattern.finditer(text))
+    yield from (found.span(1) for found in _cued(_NAMED_SECRET, text))
     # Places that lie within one another could make the work grow with the square of the size.
     effort, quotes, counted = 2 * len(text), 0, 0
-    places = (*_ELEMENT.finditer(text), *_ASSIGNMENT.finditer(text))
+    places = (*_ELEMENT.finditer(text), *_cued(_ASSIGNMENT, text))
     for place in sorted(places, key=re.Match.start):
         quotes, counted = quotes + text.count('"', counted, place.end()), max(counted, place.end())
         spans: list[Span] = []
@@ -108,6 +112,11 @@ def _secrets(text: str, other: Reader) -> Iterator[Span]:
             return
         effort -= end - place.end()
         yield from spans
+
+
+def _cued(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    if not text.isascii() or any(map(text.lower().__contains__, _CUES[pattern])):
+        yield from pattern.finditer(text)
 
 
 def _environment(
@@ -160,9 +169,8 @@ def within_quotes(token: re.Match[str]) -> Span:
 def _url_secrets(rest: str, at: int) -> Iterator[Span]:
     """The user and password, the query, the fragment, and ARC's options that sound secret."""
     # A careless password holds a slash. A port is no password.
-    has_password = re.search(r"(?:^|://)[^/:]*(?:@|:(?!\d+[/;]))", rest)
-    if has_password and "@" in rest:
-        yield at + has_password.start() + 3 * bool(has_password.start()), at + rest.rindex("@")
+    if "@" in rest and (login := re.search(r"(?:^|://)[^/:]*(?:@|:(?!\d+[/;]))", rest)):
+        yield at + login.start() + 3 * bool(login.start()), at + rest.rindex("@")
     if query := re.search(
         r"[?#]|[;:]\w{0,30}(?:token|secret|pass|key|auth|sig|session)\w*=", rest, re.I
     ):

@@ -42,17 +42,21 @@ class Folder:
     def __init__(self, path: str) -> None:
         self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         self.owner = os.fstat(self._descriptor).st_uid
+        self._buffer = bytearray(MAX_FILE_BYTES)
 
     def close(self) -> None:
         os.close(self._descriptor)
 
-    def entries(self, path: str = "") -> dict[str, int]:
-        """Names, with their inodes. What is missing or no real folder has none."""
+    def entries(self, path: str = "") -> list[os.DirEntry[str]]:
+        """For their names and inodes alone. What is missing or no real folder has none."""
         parts = path.split("/") if path else []
         gone = contextlib.suppress(FileNotFoundError, NotADirectoryError)
         with gone, self._opened(parts) as chain, os.scandir(chain[-1]) as listing:
-            return {one.name: one.inode() for one in listing if one.name[0] != "."}
-        return {}
+            return [one for one in listing if one.name[0] != "."]
+        return []
+
+    def names(self, path: str = "") -> list[str]:
+        return [one.name for one in self.entries(path)]
 
     def owner_of(self, path: str) -> int | None:
         *parts, name = path.split("/")
@@ -75,14 +79,14 @@ class Folder:
             if status.st_size > MAX_FILE_BYTES and not may_cut:
                 raise InputError(f"larger than the limit of {MAX_FILE_BYTES:,} bytes")
             fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            data = os.read(descriptor, MAX_FILE_BYTES)
+            data = self._buffer[: os.readv(descriptor, [self._buffer])]
         finally:
             os.close(descriptor)
         safe = (0, self.owner, status.st_uid)
         if status.st_mode & 0o022 or any(one.st_uid not in safe for one in folders):
             raise InputError("another user may write it, or owns its folder")
         is_exposed = any(one.st_mode & 0o022 for one in folders)
-        text = data.decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n")
+        text = data.decode(errors="backslashreplace").removeprefix("\ufeff").replace("\r\n", "\n")
         is_whole = status.st_size <= MAX_FILE_BYTES
         # Its owner may set any time, even one too large to store.
         modified_at = int(max(0, min(status.st_mtime, time.time())))

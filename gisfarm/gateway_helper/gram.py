@@ -30,7 +30,7 @@ _TAIL = re.compile(r"^(?:\d+\.\d{9} ){7}[-\d ]+\n.*\n(.*)\n(?:.*\n(.*)\n(?:(.*)\
 def list_jobs(folder: Folder) -> dict[str, str]:
     """Anyone may write in the top folder, so each user's share of the walk is limited."""
     stamps, names_of = {}, Counter[Optional[int]]()
-    for top in folder.entries():
+    for top in folder.names():
         owner, paths = folder.owner_of(top), [top]
         while paths:
             path = paths.pop()
@@ -49,7 +49,7 @@ def list_jobs(folder: Folder) -> dict[str, str]:
 
 def _names(folder: Folder, path: str) -> list[str]:
     try:
-        return list(folder.entries(path))
+        return folder.names(path)
     except OSError:
         # One user's folder must not cost all others theirs. Reading this name notes the fault.
         return ["job.*"]
@@ -101,7 +101,7 @@ def read_job(
 
 
 def _whole_subject(folder: Folder, user: str, name: str, owner: int, start: str) -> str | None:
-    for host in folder.entries(user) if "/" not in name and name.isprintable() else ():
+    for host in folder.names(user) if "/" not in name and name.isprintable() else ():
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             credential = folder.read(f"{user}/{host}/{name}")
             if credential.owner != owner:

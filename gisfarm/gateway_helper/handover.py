@@ -20,6 +20,8 @@ from gisfarm.gateway_helper.record import Record, job_number
 FOLDER = Path("/var/lib/gisfarm-gateways")
 GATEWAYS = {"arc": arc, "gram": gram}
 VERSION = 1
+# What comes of a damaged file, in SQLite or in the code that gets its values.
+DAMAGE = (sqlite3.Error, ValueError, TypeError, LookupError)
 # How long a record outlives its file: as far back as a run asks for finished jobs.
 _KEPT_SECONDS = 7 * 86400
 # The CPU time that one user's files get in a pass. The next pass goes on with them.

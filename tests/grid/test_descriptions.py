@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gisfarm.gateway_helper.descriptions import CUT, WITHHELD, Policy
+from gisfarm.gateway_helper.descriptions import _CUES, CUT, WITHHELD, Policy
 from gisfarm.grid.descriptions import publishable
 
 AWKWARD = [*"\"'()[]{};,=\\^#<>&$ \n/é", "(*", "*)", "/*", "]]>", "</Environment>", "Env="]
@@ -45,6 +45,17 @@ LANGUAGES = {
     ),
 }
 every_language = pytest.mark.parametrize("language", LANGUAGES)
+
+
+@pytest.mark.parametrize("pattern", _CUES, ids=["secret", "environment"])
+@given(data=st.data())
+def test_no_search_that_could_find_something_is_skipped(pattern, data):
+    text = data.draw(st.from_regex(pattern, alphabet=st.characters(codec="ascii")))
+    assert any(word in text.lower() for word in _CUES[pattern])
+
+
+def test_letter_that_only_folds_to_ascii_hides_no_secret():
+    assert "s3c" not in without_secrets("\u017fecret=s3c")
 
 
 @every_language

@@ -10,6 +10,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 from gisfarm.errors import InputError, StateError
 from gisfarm.formats import duration
@@ -25,6 +26,10 @@ from gisfarm.state import replacing
 _NUMBERS_PER_QUERY = 900
 # A run asks again for the last two minutes' ends anyway.
 _HARMLESS_AGE_SECONDS = 100
+# SQLite checks no types, and gives 0 and 1 for booleans.
+_TYPES = [
+    int if hint is bool else get_args(hint) or hint for hint in get_type_hints(Record).values()
+]
 
 
 def helpers_file(source: Source) -> Path:
@@ -49,7 +54,7 @@ def news_since(
     `rules` stands for how records are made into identities. None is what cannot be told.
     Any fault is left for `read_records` to report.
     """
-    faults = contextlib.suppress(OSError, InputError, sqlite3.Error)
+    faults = contextlib.suppress(OSError, InputError, *handover.DAMAGE)
     with faults, contextlib.closing(_reading(helpers_file(source))) as connection:
         handover.version_of(connection)
         query = "SELECT at, series, pass, folder_owner FROM last_pass"
@@ -89,7 +94,7 @@ def read_records(source: Source) -> list[Record]:
                 detail = f"gisfarm-gateways last wrote {file} {duration(age)} ago"
                 source.problems.append(Problem(public, detail))
             return list(_records(connection, source))
-    except sqlite3.Error as error:
+    except handover.DAMAGE as error:
         raise InputError(f"{file}: {error}") from None
     except PermissionError as error:
         place = error.filename or file
@@ -108,7 +113,8 @@ def _read_here(source: Source) -> sqlite3.Connection:
     """In memory, so that only a run that saves its cache writes."""
     file = source.cache.file_beside(f"{source.gateway.type} {source.folder}")
     connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-    with contextlib.suppress(sqlite3.Error, InputError), contextlib.closing(_reading(file)) as kept:
+    unusable = contextlib.suppress(InputError, *handover.DAMAGE)
+    with unusable, contextlib.closing(_reading(file)) as kept:
         if handover.version_of(kept) and kept.execute("PRAGMA quick_check").fetchone() == ("ok",):
             kept.backup(connection)
 
@@ -137,6 +143,8 @@ def _records(connection: sqlite3.Connection, source: Source) -> Iterator[Record]
     select = f"SELECT {', '.join(user if one == 'user' else one for one in Record._fields)}"
     numbers = sorted(source.job_numbers) if source.all_jobs else None
     for record in map(Record._make, _rows(connection, select, numbers)):
+        if not all(map(isinstance, record, _TYPES)):
+            raise sqlite3.DatabaseError("a record is damaged")
         if not is_as_wanted:
             record = record._replace(description=further.apply(record.description))
         yield record
