@@ -15,11 +15,11 @@ import io
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain, count, repeat
 from typing import Any, TypeVar
 
+from gisfarm.frozen import replace
 from gisfarm.model import Farm, GridIdentity, Job, Node, Queue, Snapshot
 from gisfarm.model.codec import decode, decode_column, encode, plain
 

@@ -11,7 +11,7 @@ from gisfarm.cli import prepare_process, print_error
 from gisfarm.cli._progress import progress
 from gisfarm.config import Settings, load_settings
 from gisfarm.config.providers import built_in
-from gisfarm.config.settings import SchemaName
+from gisfarm.config.settings import SchemaName, keep_parsed
 from gisfarm.cycle import Request
 from gisfarm.cycle import run as cycle
 
@@ -45,6 +45,8 @@ def run(args: argparse.Namespace) -> int:
             progress=report,
         )
         outcome = cycle.run(settings, request)
+    if not args.dry_run:
+        keep_parsed(settings)
     return report_outcome(outcome)
 
 

@@ -1,9 +1,13 @@
 """The top level of the configuration, and where its file is found."""
 
+import contextlib
+import json
 import os
+import re
 from pathlib import Path
-from typing import Literal, Optional
+from typing import Any, Literal, Optional
 
+from gisfarm import __version__
 from gisfarm.config.directory import DirectorySettings
 from gisfarm.config.downtimes import DowntimeSettings
 from gisfarm.config.events import EventSettings
@@ -15,12 +19,15 @@ from gisfarm.config.ldap import LdapSettings
 from gisfarm.config.monitor import MonitorSettings
 from gisfarm.config.values import Name, PositiveDuration, setting
 from gisfarm.config.web import WebSettings
-from gisfarm.errors import ConfigError
+from gisfarm.config.yaml_reader import parsed, read_section
+from gisfarm.errors import ConfigError, StateError
 from gisfarm.frozen import frozen, replace
+from gisfarm.state import load_disposable, save_disposable
 from gisfarm.textfiles import read_text
 
 MAX_FILE_BYTES = 1024 * 1024
 SYSTEM_FILE = Path("/etc/gisfarm/gisfarm.yaml")
+_PARSED_FILE = "compiled/settings"
 SchemaName = Literal["farm", "glue2", "glue1"]
 
 
@@ -108,11 +115,30 @@ def load_settings(path: "str | os.PathLike[str] | None" = None) -> Settings:
     file = _find(path or os.environ.get("GISFARM_CONFIG"))
     if file is None:
         return Settings()
-    # With no file, a run is spared the import of PyYAML.
-    from gisfarm.config.yaml_reader import read_section
+    text = read_text(file, MAX_FILE_BYTES, ConfigError)
+    rows = None
+    # The file itself may name the state folder. A wrong guess at it only costs time.
+    named = re.search(r"(?m)^state_dir: *['\"]?(/[^\s'\"\0]*)", text)
+    with contextlib.suppress(RuntimeError):
+        rows = _kept_rows(Settings(state_dir=Path(named[1]) if named else None), text)
+    return replace(read_section(Settings, text, file, rows), source=file.absolute())
 
-    settings = read_section(Settings, read_text(file, MAX_FILE_BYTES, ConfigError), file)
-    return replace(settings, source=file.absolute())
+
+def keep_parsed(settings: Settings) -> None:
+    """Spare later runs the import of PyYAML, a twelfth of a small one, while the file stays."""
+    # A pipe cannot be read twice.
+    if settings.source and settings.source.is_file():
+        with contextlib.suppress(ConfigError, StateError):
+            text = read_text(settings.source, MAX_FILE_BYTES, ConfigError)
+            if _kept_rows(settings, text) is None:
+                body = json.dumps([text, parsed(text, settings.source)]).encode()
+                save_disposable(settings.state_path / _PARSED_FILE, __version__, body)
+
+
+def _kept_rows(settings: Settings, text: str) -> Optional[list[Any]]:
+    body = load_disposable(settings.state_path / _PARSED_FILE, __version__)
+    kept_text, rows = json.loads(body) if body else (None, None)
+    return rows if kept_text == text else None
 
 
 def _find(named: "str | os.PathLike[str] | None") -> Optional[Path]:

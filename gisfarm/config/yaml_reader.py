@@ -6,21 +6,28 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
-
-import yaml
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from gisfarm.config import values
 from gisfarm.config.providers import settings_class, settings_classes
 from gisfarm.errors import ConfigError
 from gisfarm.frozen import fields, has_fields
 
-MAX_NESTING = 20
+_MAX_MERGES = 20
 # Aliases can make a small file stand for a huge one.
 MAX_VALUES = 100_000
 
 _Section = TypeVar("_Section")
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _BETWEEN_TEXTS = r"[,;\n]"
 _BETWEEN_WORDS = r"[,;\s]"
 # As in PATH, too.
@@ -33,57 +40,56 @@ _PARSERS = {
 }
 
 
-def read_section(section: type[_Section], text: str, file: Path) -> _Section:
-    # Text pasted from a web page brings these along.
-    text = text.replace("\N{NO-BREAK SPACE}", " ")
-    try:
-        _check_nesting(text, file)
-        root = yaml.compose(text, Loader=_LOADER)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        has_tab = "\t" in "".join(text.split("\n")[line - 1 : line])
-        raise ConfigError(
-            f"{file}:{line}: not valid YAML: {error.problem}",
-            remedy="indent with spaces, not tabs" if has_tab else None,
-        ) from None
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise ConfigError(f"{file}:{line}: not a text file: {error.reason}") from None
-    if root is None or _is_null(root):
+class _Node(NamedTuple):
+    shape: Literal["scalar", "sequence", "mapping"]
+    tag: str
+    # A scalar's text, a sequence's items, or a mapping's keys and values in turn.
+    value: Any
+    line: int
+    # Whether a scalar has quotes, or a collection brackets.
+    is_marked: bool = False
+
+
+def parsed(text: str, file: Path) -> list[Any]:
+    """Only this loads PyYAML."""
+    from gisfarm.config.yaml_parser import parse_yaml
+
+    return parse_yaml(text, file)
+
+
+def read_section(
+    section: type[_Section], text: str, file: Path, rows: list[Any] | None = None
+) -> _Section:
+    """`rows` are what `parsed` gave for this text, where the caller has kept that."""
+    nodes = [_Node(*row) for row in (parsed(text, file) if rows is None else rows)]
+    if not nodes or _is_null(nodes[0]):
         return section()
-    result: _Section = _Reader(file).read(section, root, "")
+    for node in nodes:
+        if node.shape != "scalar":
+            node.value[:] = [nodes[number] for number in node.value]
+    result: _Section = _Reader(file).read(section, nodes[0], "")
     return result
 
 
-def _check_nesting(text: str, file: Path) -> None:
-    depth = 0
-    for event in yaml.parse(text, Loader=_LOADER):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_NESTING:
-            line = event.start_mark.line + 1 if event.start_mark else 1
-            raise ConfigError(f"{file}:{line}: nested deeper than the limit of {MAX_NESTING}")
-
-
-def _is_null(node: yaml.Node) -> bool:
+def _is_null(node: _Node) -> bool:
     return node.tag == "tag:yaml.org,2002:null"
 
 
-def _items(kind: Any, node: yaml.Node) -> Iterator[yaml.Node]:
+def _items(kind: Any, node: _Node) -> Iterator[_Node]:
     """The items of a list, which may have been typed on one line with no brackets."""
-    is_list = isinstance(node, yaml.SequenceNode)
+    is_list = node.shape == "sequence"
     is_word = get_origin(kind) is Literal or (
         get_origin(kind) is Annotated and get_args(kind)[1].is_word
     )
     separator = _BETWEEN_WORDS if is_word else _BETWEEN_PATHS if kind is Path else _BETWEEN_TEXTS
     for item in node.value if is_list else [node]:
         # Quotes inside a list are the way to keep a separator in a value.
-        is_whole = not isinstance(item, yaml.ScalarNode) or (is_list and item.style)
+        is_whole = item.shape != "scalar" or (is_list and item.is_marked)
         if is_whole or has_fields(kind):
             yield item
         elif not _is_null(item):
             for text in filter(str.strip, re.split(separator, item.value)):
-                yield yaml.ScalarNode(item.tag, text.strip(), item.start_mark)
+                yield _Node("scalar", item.tag, text.strip(), item.line)
 
 
 class _Reader:
@@ -91,7 +97,7 @@ class _Reader:
         self._file = file
         self._values_read = 0
 
-    def read(self, kind: Any, node: yaml.Node, key: str) -> Any:
+    def read(self, kind: Any, node: _Node, key: str) -> Any:
         self._count(node, key)
         origin, arguments = get_origin(kind), get_args(kind)
         if origin is Union:
@@ -102,15 +108,15 @@ class _Reader:
             return self._mapping(arguments[1], node, key)
         if has_fields(kind):
             return self._section(kind, node, key)
-        if not isinstance(node, yaml.ScalarNode):
+        if node.shape != "scalar":
             raise self._error(node, key, "expected one value, not a list or a mapping")
         try:
             return self._scalar(kind, node.value)
         except ValueError as error:
             raise self._error(node, key, f"{node.value[:80]!r}: {error}") from None
 
-    def _mapping(self, kind: Any, node: yaml.Node, key: str) -> dict[str, Any]:
-        in_braces = isinstance(node, yaml.MappingNode) and node.flow_style
+    def _mapping(self, kind: Any, node: _Node, key: str) -> dict[str, Any]:
+        in_braces = node.shape == "mapping" and node.is_marked
         found = {}
         for name, (_, value) in self._pairs(node, key).items():
             if in_braces and kind is str and _is_null(value) and not value.value:
@@ -132,7 +138,7 @@ class _Reader:
             return self._file.absolute().parent / os.path.expanduser(text)  # noqa: PTH111
         return _PARSERS[kind](text)  # type: ignore[operator]
 
-    def _section(self, section: type, node: yaml.Node, key: str) -> Any:
+    def _section(self, section: type, node: _Node, key: str) -> Any:
         settings = {f.name: f for f in fields(section).values() if "help" in f.metadata}
         kinds = get_type_hints(section, include_extras=True)
         shelf = next((f.name for f in fields(section).values() if "by_provider" in f.metadata), "")
@@ -158,20 +164,18 @@ class _Reader:
         except ValueError as error:
             raise self._error(node, key, str(error)) from None
 
-    def _pairs(
-        self, node: yaml.Node, key: str, merges: int = 0
-    ) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    def _pairs(self, node: _Node, key: str, merges: int = 0) -> dict[str, tuple[_Node, _Node]]:
         self._count(node, key)
         if _is_null(node):
             return {}
-        if not isinstance(node, yaml.MappingNode) or merges > MAX_NESTING:
+        if node.shape != "mapping" or merges > _MAX_MERGES:
             raise self._error(node, key, "expected 'key: value' lines")
         own, merged = {}, {}
-        for name, value in node.value:
-            if not isinstance(name, yaml.ScalarNode):
+        for name, value in zip(node.value[::2], node.value[1::2]):
+            if name.shape != "scalar":
                 raise self._error(name, key, "expected a plain key")
             if name.tag == "tag:yaml.org,2002:merge":
-                for base in value.value[::-1] if isinstance(value, yaml.SequenceNode) else [value]:
+                for base in value.value[::-1] if value.shape == "sequence" else [value]:
                     merged.update(self._pairs(base, key, merges + 1))
             elif name.value in own:
                 raise self._error(name, f"{key}.{name.value}".lstrip("."), "is given twice")
@@ -179,13 +183,13 @@ class _Reader:
                 own[name.value] = (name, value)
         return {**merged, **own}
 
-    def _count(self, node: yaml.Node, key: str) -> None:
+    def _count(self, node: _Node, key: str) -> None:
         self._values_read += 1
         if self._values_read > MAX_VALUES:
             raise self._error(node, key, f"more values than the limit of {MAX_VALUES:,}")
 
-    def _error(self, node: yaml.Node, key: str, cause: str) -> ConfigError:
-        place = f"{self._file}:{node.start_mark.line + 1}"
+    def _error(self, node: _Node, key: str, cause: str) -> ConfigError:
+        place = f"{self._file}:{node.line}"
         return ConfigError(f"{place}: {key}: {cause}" if key else f"{place}: {cause}")
 
 

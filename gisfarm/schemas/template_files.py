@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import zlib
 from functools import cached_property
 from pathlib import Path
@@ -29,19 +30,21 @@ class TemplateFiles:
 
     @cached_property
     def bundled_checksum(self) -> int:
-        return _checksum(BUNDLED, 0)
+        # Each run reads them all, and `glob` and `read_template` would take four times as long.
+        checksum = 0
+        for folder, _, names in sorted(os.walk(BUNDLED)):
+            for name in sorted(name for name in names if name.endswith(".j2")):
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+                    checksum = zlib.crc32(file.read(), checksum)
+        return checksum
 
     def checksum(self) -> str:
         """Text that changes when any template does."""
-        bundled = self.bundled_checksum
-        return f"{_checksum(self._site_folder, bundled) if self._site_folder else bundled:08x}"
+        checksum = self.bundled_checksum
+        for file in sorted(self._site_folder.glob("**/*.j2")) if self._site_folder else ():
+            checksum = zlib.crc32(read_template(file).encode(), checksum)
+        return f"{checksum:08x}"
 
 
 def read_template(file: Path) -> str:
     return read_text(file, MAX_TEMPLATE_BYTES, ConfigError)
-
-
-def _checksum(folder: Path, checksum: int) -> int:
-    for file in sorted(folder.glob("**/*.j2")):
-        checksum = zlib.crc32(read_template(file).encode(), checksum)
-    return checksum

@@ -1,5 +1,6 @@
 import codecs
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from gisfarm.config import Settings, load_settings
 from gisfarm.config.reference import commented_yaml, describe
+from gisfarm.config.settings import keep_parsed
 from gisfarm.config.values import parse_duration, parse_megabytes
 from gisfarm.config.yaml_reader import read_section
 from gisfarm.errors import ConfigError
@@ -249,3 +251,20 @@ def test_a_closed_system_folder_is_an_error_and_not_the_defaults(tmp_path, monke
     monkeypatch.setattr("os.access", lambda *_: False)
     with pytest.raises(ConfigError, match=r"gisfarm\.yaml: cannot be read"):
         load_settings()
+
+
+@pytest.mark.parametrize("names_folder", [False, True])
+def test_a_file_is_parsed_once_until_it_changes(names_folder, tmp_path, monkeypatch):
+    file = tmp_path / "site.yaml"
+    text = SAMPLE.replace("site:", "site: &name") + "host: *name\n"
+    if names_folder:
+        monkeypatch.delenv("GISFARM_STATE_DIR")
+        text += f"state_dir: '{tmp_path}/own' # here\n"
+    file.write_text(text, encoding="utf-8")
+    first = load_settings(file)
+    keep_parsed(first)
+    with monkeypatch.context() as without_parser:
+        without_parser.setitem(sys.modules, "gisfarm.config.yaml_parser", None)
+        assert load_settings(file) == first
+    file.write_text(text.replace("Forlì", "Forlà"), encoding="utf-8")
+    assert load_settings(file).site == "Forlà"
