@@ -40,6 +40,7 @@ class Pool(Runner):
     """`jobs` may be the text to print. A `ce` or a `history` of None fails."""
 
     now, zone, token = NOW, "UTC", "token"
+    totals = "-- Schedd: ap.x\nTotal for query: 0 jobs; 0 completed, 0 removed, 0 idle\n"
 
     def __init__(self, jobs=(), slots=(SLOT,), history=(), absent=(), ce=(), daemons=DAEMONS):
         vars(self).update(jobs=jobs, slots=slots, history=history, absent=absent, ce=ce)
@@ -63,6 +64,8 @@ class Pool(Runner):
             return self.history and self.history[: self.pages[-1]]
         if argv[0] == "condor_ce_q":
             return self.ce
+        if "-totals" in argv:
+            return self.totals
         if argv[0] == "condor_q":
             return "" if "-af" in argv else self.jobs
         if argv[1] in ("-any", "-absent"):

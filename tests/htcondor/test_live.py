@@ -135,11 +135,13 @@ def test_identity_is_the_proxys_and_never_what_the_owner_writes(condor):
     finally:
         condor.run("condor_rm", real, claimed)
     assert set(jobs[real].grid) == {"/O=Grid/CN=Ann", None} and jobs[claimed].grid is None
+    condor.wait_for_history(real)
     condor.wait_for_history(claimed)
 
 
 def test_a_second_schedd_that_dies(condor, directory, configure, tmp_path):
     with condor.second_schedd() as schedd:
+        assert collect(schedds=("ap2",)).jobs == ()
         kept = condor.submit("kept", "hold = true", schedd="ap2.lab") + "@ap2.lab"
         removed = condor.submit("removed", "hold = true", schedd="ap2.lab")
         condor.run("condor_rm", "-name", "ap2.lab", removed)

@@ -249,3 +249,24 @@ def test_a_removed_job_ends_with_its_last_run(values, expected):
     ad = ended(1, 900, JobStatus=3, JobCurrentStartDate=100, LastRemoteWallClockTime=30.0, **values)
     (one,) = Pool(history=[ad]).collect(0).finished_jobs
     assert (one.outcome, one.end_time, one.job.wall_seconds) == expected
+
+
+@pytest.mark.parametrize("totals", ["", None, "Total for query: 10 jobs; 0 completed\n"])
+def test_a_silent_condor_q_is_no_empty_queue(totals):
+    pool = Pool()
+    assert pool.collect().jobs == ()
+    pool.totals = totals
+    with pytest.raises(CollectionError, match="-totals"):
+        pool.collect()
+
+
+def test_a_job_that_comes_after_an_empty_listing_is_no_failure():
+    pool = Pool()
+    pool.totals, start = "1 job; 0 completed\n", pool.start
+
+    def submitting(argv, env=None):
+        pool.jobs = [job()] if "-totals" in argv else pool.jobs
+        return start(argv, env)
+
+    pool.start = submitting
+    assert len(pool.collect().jobs) == 1

@@ -12,7 +12,7 @@ from gisfarm.providers.htcondor.identity import CE_ATTRIBUTES
 from gisfarm.providers.htcondor.jobs import END_ATTRIBUTES, JOB_ATTRIBUTES
 from gisfarm.providers.htcondor.names import queue_named
 from gisfarm.providers.htcondor.pool import DAEMON_ATTRIBUTES, is_same_name, parse_configuration
-from gisfarm.providers.htcondor.schedd import EVALUATED_ROW, FACTORY_ATTRIBUTES
+from gisfarm.providers.htcondor.schedd import EVALUATED_ROW, FACTORY_ATTRIBUTES, TOTAL
 from gisfarm.providers.htcondor.settings import HtcondorSettings
 from gisfarm.providers.htcondor.slots import SLOT_ATTRIBUTES, gpu_attributes
 
@@ -56,6 +56,8 @@ class Anonymizer:
         """What cannot be read is replaced by something that cannot be read either."""
         if argv[0] == "condor_config_val":
             return self._configuration(output)
+        if "-totals" in argv:
+            return f"{total[0]}\n" if (total := TOTAL.search(output)) else _UNREADABLE
         if "-json" not in argv:
             lines = output.splitlines()
             return output if all(map(EVALUATED_ROW.fullmatch, lines)) else _UNREADABLE

@@ -33,6 +33,10 @@ class ListedJobs:
         self.has_ended_jobs = False
         self.unreadable = 0
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.by_id or self.has_ended_jobs or self.unreadable)
+
     def add(self, ads: Iterable[Ad], queues_of: Callable[[Ad], tuple[str]]) -> None:
         """This runs for each of 100,000 jobs, so it calls little."""
         kinds: dict[object, _Kind] = {}

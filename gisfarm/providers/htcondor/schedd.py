@@ -19,6 +19,7 @@ from gisfarm.runner.base import CUT_OFF
 
 FACTORY_ATTRIBUTES = ("ClusterId", "TotalSubmitProcs", "JobMaterializeNextProcId")
 EVALUATED_ROW = re.compile(rf"(\d+) (\d+)((?: (?:-?\d+|undefined|error)){{{len(EVALUATED)}}}) *")
+TOTAL = re.compile(r"(\d+) jobs?;")
 _HAS_ENDED = f"JobStatus == {jobs.REMOVED} || JobStatus == {jobs.COMPLETED}"
 _NOT_INSTALLED = 127
 _KEEPS_NO_HISTORY = re.compile("HISTORY is (?:unset|undefined|not defined)")
@@ -53,11 +54,10 @@ class Schedd:
         self._queue_tuples: dict[str, tuple[str]] = {}
 
     def read_jobs(self) -> None:
-        listed, unreadable = ListedJobs(self.suffix, self._host, self._runner.now), 0
-        for queue, listing in self._listings(jobs.JOB_ATTRIBUTES):
-            listed.add(listing, partial(self._queues, queue))
-            unreadable += listing.unreadable
-        found, unreadable = listed.by_id, unreadable + listed.unreadable
+        listed = self._listed()
+        if listed.is_empty:
+            listed = self._second_look(listed)
+        found, unreadable = listed.by_id, listed.unreadable
         self.machines = listed.machines - {self._host}
         self._lists_ended_jobs = listed.has_ended_jobs
         for local_id, source in listed.sources.items():
@@ -90,6 +90,25 @@ class Schedd:
         ads = Listing(self._runner, [*self._condor_q, "-factory"], FACTORY_ATTRIBUTES)
         counts = ([number(ad.get(name)) or 0 for name in FACTORY_ATTRIBUTES[1:]] for ad in ads)
         return sum(max(total - made, 0) for total, made in counts)
+
+    def _listed(self) -> ListedJobs:
+        listed = ListedJobs(self.suffix, self._host, self._runner.now)
+        for queue, listing in self._listings(jobs.JOB_ATTRIBUTES):
+            listed.add(listing, partial(self._queues, queue))
+            listed.unreadable += listing.unreadable
+        return listed
+
+    def _second_look(self, empty: ListedJobs) -> ListedJobs:
+        """An empty queue is printed as nothing, as by a broken command. Its total is printed."""
+        command = self._runner.start([*self._condor_q, "-totals"])
+        if not (total := TOTAL.search(command.text())):
+            raise command.failure(CUT_OFF)
+        if total[1] == "0":
+            return empty
+        # They may have been submitted just now.
+        if (listed := self._listed()).is_empty:
+            raise command.failure("counts jobs, but none is listed")
+        return listed
 
     def _listings(
         self, attributes: Sequence[str], *conditions: str
