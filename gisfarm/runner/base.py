@@ -89,6 +89,8 @@ class Command(ABC):
     def failure(self, what: str, detail: str = "", remedy: str | None = None) -> CollectionError:
         """An error that names this command. `what` is public, `detail` is for the admin."""
         words = [word for word in self.argv[:5] if len(word) < 20]
+        # A command may give its reason and still exit with 0.
+        detail = detail or self.stderr
         detail = " ".join(detail[: 4 * _QUOTED_CHARACTERS].split())[:_QUOTED_CHARACTERS]
         printable = "".join(letter if letter.isprintable() else "?" for letter in detail)
         return CollectionError(f"`{' '.join(words)}` {what}", detail=printable, remedy=remedy)
