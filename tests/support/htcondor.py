@@ -12,7 +12,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -22,7 +22,7 @@ from tests.support.command import free_port, wait_for
 
 _ROOTS = (Path("/"), Path("/var/cache/gisfarm-tests/trixie"))
 _READERS = ("q", "status", "history", "config_val")
-_WRITERS = ("submit", "rm", "hold", "suspend", "drain")
+_WRITERS = ("submit", "rm", "hold", "suspend", "drain", "qedit")
 _DAEMONS = ("master", "collector", "negotiator", "schedd", "shadow", "startd", "starter", "procd")
 
 # By name: CPUs, megabytes and other settings.
@@ -102,7 +102,8 @@ class CondorLab:
         for process in self._processes:
             process.send_signal(signal.SIGQUIT)
         for straggler in psutil.wait_procs(family, 20)[1]:
-            straggler.kill()
+            with suppress(psutil.NoSuchProcess):
+                straggler.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def run(self, *argv, input=None, check=True):
@@ -277,7 +278,10 @@ class CondorLab:
             self.wait_for_history(ids[name])
         self.wait_for_status(ids["held-by-error"], 5)
         self.wait_for_status(ids["done-left-in-queue"], 4)
-        self._wait_for_slots('Activity == "Busy"', 10)
+        # Busy slots prove nothing: the collector may still list those of the jobs that have ended,
+        # and a job whose program is yet to start can be neither suspended nor left to drain.
+        executing = "JobStatus == 2 && JobUniverse == 5 && NumJobStarts > 0"
+        wait_for(lambda: self._count("condor_q", "-allusers", "-constraint", executing) == 10, 120)
         self.run("condor_suspend", ids["suspended"])
         self.run("condor_rm", ids["removed-running"])
         self.run("condor_drain", "-graceful", "-reason", 'disk | "bad"', "n3.lab")
