@@ -28,7 +28,8 @@ def with_reservations(
     farm: Farm, settings: Settings, jobmanager: str, now: int, zone: str, earlier: Farm | None
 ) -> Farm:
     """Where the batch system fails to tell its reservations, those of `earlier` stand in."""
-    own = list(farm.reservations)
+    # An entry needs a name, and LDAP does not tell names apart by their blanks.
+    own = [one._replace(name=" ".join(one.name.split()) or one.kind) for one in farm.reservations]
     if earlier is farm:
         earlier = farm = replace(farm, queues=tuple(map(_out_of_downtime, farm.queues)))
     if earlier is not None and (earlier is farm or (farm.problems and not farm.knows_reservations)):

@@ -196,3 +196,9 @@ def test_a_job_id_alone_is_not_grid_engines():
     assert own_job({"JOB_ID": "7"}) is None
     variables = {"JOB_ID": "7", "SGE_TASK_ID": "undefined", "SGE_CLUSTER_NAME": "lab"}
     assert own_job(variables) == ("7", "lab", None, None)
+
+
+@pytest.mark.parametrize("day", ["1.1." + "9" * 25, "30.2.2027", "1.foo.2027", "1.1"])
+def test_a_date_that_is_none_is_refused(day):
+    with pytest.raises(ValueError):
+        calendar("NONE", day)

@@ -90,3 +90,8 @@ def test_reservations_outlast_a_failure_to_list_them():
     failed = {"knows_reservations": False, "problems": (Problem("no answer"),)}
     assert [one.name for one in snapshot_with(earlier=earlier, **failed).farm.reservations] == ["r"]
     assert snapshot_with(earlier=earlier).farm.reservations == ()
+
+
+def test_each_reservation_gets_a_name_that_ldap_tells_from_the_others():
+    farm = snapshot_with(*(held(1, 9)._replace(name=n) for n in ("", " ", "a b", "a  b"))).farm
+    assert [one.name for one in farm.reservations] == ["a b", "a b-1", "reserved", "reserved-1"]

@@ -110,7 +110,9 @@ def _minutes(text: str) -> int:
 
 
 def _date(text: str) -> date:
-    day, month, year = text.split(".")
+    if not (found := re.fullmatch(r"(\d\d?)\.(\d\d?|[a-z]+)\.(\d{4})", text)):
+        raise ValueError("not a date")
+    day, month, year = found.groups()
     number = int(month) if month.isdecimal() else MONTHS.index(month.title()) + 1
     return date(int(year), number, int(day))
 
