@@ -5,41 +5,69 @@ import shutil
 import subprocess
 
 import psutil
-import pytest
 
+from tests.faults.conftest import ROUNDS, CondorFarm, GridEngineFarm, SlurmFarm
 from tests.support.command import GISFARM, gisfarm, wait_for
-from tests.support.published import comparable
 
 # By what the admin must be told, a script that stands before the real command, "$real".
 MISBEHAVIOURS = {
     "hangs": ("sleep 600", "no full answer within 3 s"),
-    "dies half way": ('"$real" "$@" | head -c 700; kill -9 $$', "killed by signal 9"),
-    "stops half way": ('"$real" "$@" | head -c 700', ""),
+    "dies half way": ('"$real" "$@" | head -c 150; kill -9 $$', "killed by signal 9"),
+    "stops half way": ('"$real" "$@" | head -c 150', ""),
     "floods": ("exec yes", ""),
     "prints an error and exits 0": ("echo 'error: Socket timed out' >&2", "Socket timed out"),
     "complains and exits 0": ("echo 'Protocol version does not match' >&2", ""),
     "prints garbage": ("echo '<html>Maintenance</html>'", ""),
 }
+# Each command, as its program and a pattern for its arguments.
+COMMANDS = {
+    SlurmFarm: [("squeue", "*"), ("scontrol", "*"), ("scontrol", "*show?node")],
+    CondorFarm: [("condor_q", "*"), ("condor_status", "*"), ("condor_status", "-constraint*")],
+    GridEngineFarm: [("qstat", "*prs*"), ("qconf", "*"), ("qconf", "-se*"), ("qstat", "*-j*")],
+}
+RESERVATIONS = {SlurmFarm: ("scontrol", "*reservation"), GridEngineFarm: ("qrstat", "*")}
 
 
-@pytest.mark.parametrize("program", ["squeue", "scontrol"])
-def test_the_last_good_entries_stay(farm, program, tmp_path):
-    def entries():
-        return comparable(farm.server.search("(!(objectClass=farmJobManager))"))
+def publish_with(farm, command, name, folder):
+    """Publish while one command misbehaves. The run must name it, and exit with 3."""
+    (program, pattern), (script, message) = command, MISBEHAVIOURS[name]
+    timeout = 3 if name == "hangs" else 60
+    farm.configure(f"jobmanagers: [{{timeout: {timeout}, max_output: 5}}]")
+    stand_in = folder / program
+    stand_in.write_text(
+        f"#!/bin/sh\nreal={shutil.which(program)}\n"
+        f'case "$*" in {pattern}) {script};; *) exec "$real" "$@";; esac\n'
+    )
+    stand_in.chmod(0o755)
+    done = gisfarm("publish", env={"PATH": f"{folder}:{os.environ['PATH']}"}, expect=None)
+    stand_in.unlink()
+    assert (command, name, done.returncode) == (command, name, 3), done.stderr
+    assert f"`{program}" in done.stderr, (command, name)
+    assert message in done.stderr, (command, name)
 
-    before = entries()
+
+def test_the_last_good_entries_stay(any_farm, tmp_path):
+    """The commands take turns at the misbehaviours. At full length, each has them all."""
+    farm, commands = any_farm, COMMANDS[type(any_farm)]
+    before = farm.entries()
     farm.churn()
-    farm.configure("jobmanagers: [{timeout: 3, max_output: 5}]")
     with farm.watched():
-        for name, (script, message) in MISBEHAVIOURS.items():
-            (tmp_path / program).write_text(f"#!/bin/sh\nreal={shutil.which(program)}\n{script}\n")
-            (tmp_path / program).chmod(0o755)
-            done = gisfarm("publish", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"}, expect=None)
-            assert (name, done.returncode, farm.health()) == (name, 3, "stale")
-            assert f"`{program}" in done.stderr
-            assert message in done.stderr
-            assert entries() == before
-    assert gisfarm("history", "export", "--format", "json").stdout.split() in (["[]"], ["[", "]"])
+        for turn in range(len(commands) if ROUNDS > 5 else 1):
+            for at, name in enumerate(MISBEHAVIOURS, turn):
+                publish_with(farm, commands[at % len(commands)], name, tmp_path)
+                assert (name, farm.health()) == (name, "stale")
+                assert farm.entries() == before
+    assert farm.outcomes() == farm.earlier
+
+    # Without its reservations, the rest of the farm is published.
+    if command := RESERVATIONS.get(type(farm)):
+        reservations = "(objectClass=farmReservation)"
+        before = farm.entries(reservations)
+        for name in MISBEHAVIOURS if ROUNDS > 5 else ["complains and exits 0"]:
+            publish_with(farm, command, name, tmp_path)
+            assert (name, farm.health()) == (name, "degraded")
+            assert farm.entries(reservations) == before != {}
+            assert farm.entries(f"(farmLocalJobID={farm.waiting[-1]})")
 
 
 def test_commands_that_vanish_are_a_failure_once_the_system_has_been_published(farm, tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from gisfarm.state import locked
-from tests.faults.conftest import ROUNDS
+from tests.faults.conftest import ROUNDS, SlurmFarm
 from tests.support.command import GISFARM, free_port, gisfarm
 from tests.support.published import comparable, printed, stamps
 
@@ -27,13 +27,15 @@ def publish_at(offset_seconds, **env):
     return subprocess.run([sys.executable, "-c", program], env={**os.environ, **env}).returncode
 
 
-def test_killed_at_random_moments(farm):
+def test_killed_at_random_moments(any_farm):
+    farm = any_farm
+    rounds = ROUNDS if isinstance(farm, SlurmFarm) else ROUNDS // 4
     farm.churn()
     began = time.monotonic()
     gisfarm("publish")
     duration, moments, killed = time.monotonic() - began, random.Random(1), 0
     with farm.watched():
-        while killed < ROUNDS:
+        while killed < rounds:
             farm.churn()
             with subprocess.Popen([*GISFARM, "publish"]) as run:
                 # Most of the writing is in the second half.
@@ -45,20 +47,21 @@ def test_killed_at_random_moments(farm):
             farm.assert_one_run_mends_it()
 
 
-@pytest.mark.parametrize("batches", [1, 2, 3])
-def test_killed_between_any_two_writes(farm, batches):
+def test_killed_between_any_two_writes(farm):
     """Random moments seldom fall into the writing, so these are aimed at it."""
     program = (
-        "import os; from gisfarm.directory import client; from gisfarm.cli import main\n"
+        "import os, sys; from gisfarm.directory import client; from gisfarm.cli import main\n"
         "client.BATCH_CHANGES = 12; apply = client.Writer.apply\n"
         "def dying(self, changes):\n"
         "    for count, done in enumerate(apply(self, changes), 1):\n"
-        f"        if count == {batches}: os.kill(os.getpid(), 9)\n"
+        "        if count == int(sys.argv[1]): os.kill(os.getpid(), 9)\n"
         "        yield done\n"
         "client.Writer.apply = dying; main(['publish'])"
     )
-    farm.churn(12)
-    assert subprocess.run([sys.executable, "-c", program]).returncode == -9
+    for batches in "123":
+        farm.assert_one_run_mends_it()
+        farm.churn(12)
+        assert subprocess.run([sys.executable, "-c", program, batches]).returncode == -9
 
 
 def test_a_run_that_overlaps_another_is_skipped(farm, state_dir):

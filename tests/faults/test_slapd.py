@@ -77,11 +77,11 @@ def test_out_of_map_space(farm):
     size = f"maxsize {2**30}"
     used = f"maxsize {(farm.server.folder / 'grid/data.mdb').stat().st_size}"
     restart_with(farm.server, size, used)
-    farm.waiting += farm.slurm.load(600)
+    farm.waiting += farm.lab.load(600)
     with farm.watched():
         assert "probably full" in gisfarm("publish", expect=1).stderr
     restart_with(farm.server, used, size)
-    farm.slurm.run("scontrol", "hold", ",".join(farm.waiting))
+    farm.lab.run("scontrol", "hold", ",".join(farm.waiting))
 
 
 def test_refusing_one_entry(farm, tmp_path):

@@ -1,12 +1,11 @@
 """A state folder that is full, read-only, damaged or lost."""
 
+import json
 import os
 import random
 import shutil
 import subprocess
 import time
-
-import pytest
 
 from tests.support.command import GISFARM, gisfarm, wait_for
 from tests.support.published import assert_holds_the_farm, by_name
@@ -38,23 +37,19 @@ def test_read_only(farm, state_dir):
     subprocess.run(["chmod", "-R", "u+w", state_dir], check=True)
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
+def test_damaged(farm, state_dir):
+    for damage in (
         lambda data: b"",
         lambda data: data[: len(data) // 2],
         lambda data: data.replace(b"1", b"0"),
         lambda data: random.Random(1).randbytes(len(data)),
-    ],
-    ids=["emptied", "cut", "altered", "noise"],
-)
-def test_damaged(farm, state_dir, damage):
-    for file in state_dir.rglob("*.json*"):
-        file.write_bytes(damage(file.read_bytes()))
-    farm.churn()
-    with farm.watched():
-        assert "the last good data cannot be read" in gisfarm("publish").stderr
-    assert_holds_the_farm(farm.server)
+    ):
+        for file in state_dir.rglob("*.json*"):
+            file.write_bytes(damage(file.read_bytes()))
+        farm.churn()
+        with farm.watched():
+            assert "the last good data cannot be read" in gisfarm("publish").stderr
+        assert_holds_the_farm(farm.server)
 
 
 def test_a_damaged_history_is_kept_and_loses_nothing_once_restored(farm, state_dir):
@@ -84,5 +79,8 @@ def test_lost_while_the_batch_system_is_down(farm, state_dir):
     with farm.watched():
         gisfarm("publish", expect=1)
     assert farm.health() == "stale"
-    assert len(farm.server.search("(farmQueueStatus=unknown)")) == farm.queue_count
+    assert len(farm.server.search("(farmQueueStatus=unknown)")) == 7
+    nodes = json.loads(gisfarm("nodes", "--json").stdout)
+    assert [node["state"] for node in nodes] == ["unknown"] * 4
+    assert "works" in gisfarm("reservations").stdout
     assert len(farm.server.search("(objectClass=farmJob)")) == len(farm.waiting)

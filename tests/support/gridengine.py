@@ -30,6 +30,7 @@ _COMMANDS = (
     "del",
     "mod",
     "hold",
+    "alter",
     "select",
     "rstat",
     "rsub",
