@@ -12,6 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Optional
 
+from gisfarm.history.database import with_ids
 from gisfarm.history.queries import Selection
 from gisfarm.history.steps import DAY, Steps, pieces
 from gisfarm.history.store import History
@@ -21,7 +22,6 @@ from gisfarm.model.lifecycle import has_started, is_same_instant
 from gisfarm.snapshots import FOLDER, FORMAT_VERSION, decode_snapshot
 from gisfarm.state import StoredFile, state_errors
 
-_IDS_PER_QUERY = 500
 # So that SQLite can sort a query's jobs in memory.
 _SECONDS_PER_QUERY = 2 * DAY
 # Some batch systems list a start to the minute.
@@ -191,13 +191,9 @@ def _recorded_runs(
     history: History, cluster: str, local_ids: list[str]
 ) -> dict[str, list[tuple[int | None, int]]]:
     runs = defaultdict(list)
-    for at in range(0, len(local_ids), _IDS_PER_QUERY):
-        some = local_ids[at : at + _IDS_PER_QUERY]
-        for local_id, start, end in history.connection.execute(
-            "SELECT local_id, start_time, latest_time FROM jobs INDEXED BY jobs_by_id"
-            f" WHERE local_id IN ({', '.join('?' * len(some))}) AND cluster = ? AND {_SECONDS} > 0",
-            [*some, cluster],
-        ):
+    columns = f"local_id, cluster, start_time, latest_time, {_SECONDS} > 0"
+    for local_id, own, start, end, ran in with_ids(history.connection, columns, local_ids):
+        if ran and own == cluster:
             runs[local_id].append((start, end))
     return runs
 

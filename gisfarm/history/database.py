@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from gisfarm.database import Format
@@ -77,39 +78,67 @@ FORMAT = Format(
 
 
 RECORD_COLUMNS = ", ".join(f'"{field}"' for field in JobRecord._fields)
-_ROW_COLUMNS = ("id", "latest_time", "core_seconds", "job_type", "statements", *JobRecord._fields)
 
 _HOSTS = JobRecord._fields.index("hosts")
 _THREADS = JobRecord._fields.index("hardware_threads")
 _LARGEST_INTEGER = 2**63 - 1
+# Few enough to stay in the processor's cache while they are turned into columns.
+_JOBS_AT_ONCE = 500
+# Within a statement, SQLite keeps its place in each index. It may allow only 999 values in one.
+_ROWS_PER_STATEMENT = 25
 
 
-def to_row(row_id: int | None, job: JobRecord, statements: Sequence[JobRecord]) -> list[Any]:
-    """The values for `insert`."""
-    stated = json.dumps([_columns(one) for one in statements]) if len(statements) > 1 else None
-    core_seconds = job.core_seconds
-    return [
-        row_id,
-        job.latest_time,
-        core_seconds and float(core_seconds),
-        job.job_type,
-        stated,
-        *_columns(job),
-    ]
+def insert(
+    connection: sqlite3.Connection,
+    jobs: Sequence[JobRecord],
+    row_ids: Sequence[int | None] = (),
+    statements: Sequence[Sequence[JobRecord]] = (),
+) -> None:
+    """Add a row for each job. By default it has a new id, and the job is its only statement."""
+    for at in range(0, len(jobs), _JOBS_AT_ONCE):
+        part = slice(at, at + _JOBS_AT_ONCE)
+        some = jobs[part]
+        columns: dict[str, Sequence[Any]] = dict(zip(JobRecord._fields, zip(*some)))
+        hosts, threads = columns["hosts"], columns["hardware_threads"]
+        columns.update(
+            id=row_ids[part],
+            latest_time=[job.latest_time for job in some],
+            core_seconds=[(seconds := job.core_seconds) and float(seconds) for job in some],
+            job_type=[job.job_type for job in some],
+            statements=list(map(_statements_text, statements[part])),
+            hosts=list(map(_hosts_text, hosts)) if any(hosts) else (),
+            hardware_threads=list(map(_threads_text, threads)) if any(threads) else (),
+        )
+        _insert_columns(connection, columns)
 
 
-def insert(connection: sqlite3.Connection, rows: Sequence[Sequence[Any]]) -> None:
-    """Columns that are empty in every row are left out, since sqlite3 is slow to bind None."""
+def _insert_columns(connection: sqlite3.Connection, columns: dict[str, Sequence[Any]]) -> None:
+    """Those that are empty in every row are left out, since sqlite3 is slow to bind None."""
     filled = {
         f'"{name}"': column
-        for name, column in zip(_ROW_COLUMNS, zip(*rows))
-        if column.count(None) < len(rows)
+        for name, column in columns.items()
+        if column and (column[0] is not None or column.count(None) < len(column))
     }
-    if filled:
-        statement = (
-            f"INSERT INTO jobs ({', '.join(filled)}) VALUES ({', '.join('?' * len(filled))})"
+    # The transaction undoes a failure. OR FAIL spares each statement a journal of its own.
+    head, width = f"INSERT OR FAIL INTO jobs ({', '.join(filled)}) VALUES ", len(filled)
+    row = f"({','.join('?' * width)})"
+    values = chain.from_iterable(zip(*filled.values()))
+    while some := tuple(islice(values, width * _ROWS_PER_STATEMENT)):
+        connection.execute(head + ",".join([row] * (len(some) // width)), some)
+
+
+def with_ids(
+    connection: sqlite3.Connection, columns: str, local_ids: Sequence[str]
+) -> Iterator[Any]:
+    """Some columns of each row that has one of these local ids, in any cluster."""
+    for at in range(0, len(local_ids), _JOBS_AT_ONCE):
+        some = local_ids[at : at + _JOBS_AT_ONCE]
+        # With IN, SQLite would first build an index of the ids.
+        yield from connection.execute(
+            f"SELECT {columns} FROM (VALUES {','.join(['(?)'] * len(some))})"
+            " CROSS JOIN jobs ON local_id = column1",
+            some,
         )
-        connection.executemany(statement, zip(*filled.values()))
 
 
 def from_columns(columns: Sequence[Any]) -> JobRecord:
@@ -147,6 +176,18 @@ def _storable_value(value: object) -> object:
 
 def _columns(record: JobRecord) -> list[Any]:
     values: list[Any] = list(record)
-    values[_HOSTS] = "\n".join(record.hosts) or None
-    values[_THREADS] = json.dumps(record.hardware_threads) if record.hardware_threads else None
+    values[_HOSTS] = _hosts_text(record.hosts)
+    values[_THREADS] = _threads_text(record.hardware_threads)
     return values
+
+
+def _statements_text(statements: Sequence[JobRecord]) -> str | None:
+    return json.dumps([_columns(one) for one in statements]) if len(statements) > 1 else None
+
+
+def _hosts_text(hosts: Sequence[str]) -> str | None:
+    return "\n".join(hosts) or None
+
+
+def _threads_text(threads: Sequence[object]) -> str | None:
+    return json.dumps(threads) if threads else None

@@ -41,7 +41,7 @@ _TAR_MAGIC = slice(257, 262)
 
 # Each batch is read while the history is unlocked, and stored in one short transaction. So
 # `publish` gets its turn, and an interrupted import has stored whole batches or nothing.
-_BATCH_JOBS = 5000
+_BATCH_JOBS = 20_000
 _BATCH_CHARACTERS = 8_000_000
 
 
@@ -206,7 +206,7 @@ def import_jobs(history: History, jobs: Iterable[JobRecord], keep_since: int = 0
     """Merge the jobs in, but for those that retention would drop again."""
     tally = ImportTally()
     for batch in _batches(jobs):
-        tally.read_by_cluster.update(job.cluster for job in batch)
+        tally.read_by_cluster.update([job.cluster for job in batch])
         kept = [job for job in batch if job.latest_time >= keep_since] if keep_since > 0 else batch
         added = history.add(kept, imported=True)
         tally.too_old += len(batch) - len(kept)

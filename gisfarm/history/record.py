@@ -16,7 +16,8 @@ SOURCES: tuple[Source, ...] = get_args(Source)
 class JobRecord(NamedTuple):
     """What one source states about a job or, when read from the history, all of them merged.
 
-    The fields are the columns of the stored format: a new one goes last, with a migration.
+    The fields are the columns of the stored format: a new one goes last, with a migration. The
+    CCJL reader lists them by position.
     """
 
     cluster: str

@@ -8,7 +8,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Optional
 
 from gisfarm.config.settings import Settings
 from gisfarm.database import transaction
@@ -18,7 +18,6 @@ from gisfarm.history.statements import group_by_run, merge
 from gisfarm.model import Job, Node
 
 _WRITER_CACHE_KB = 32_000
-_IDS_PER_QUERY = 500
 _DROPS_PER_TRANSACTION = 10_000
 # Stands in for the type of batch system of a cluster that only the bundled recording has shown.
 DEMO = "demo"
@@ -29,6 +28,17 @@ class Added(NamedTuple):
 
     new: int
     changed: int
+
+
+class _Row(NamedTuple):
+    job: JobRecord
+    # None for a job that is new.
+    id: Optional[int]
+    statements: list[JobRecord]
+
+
+# The statements behind each row, by cluster and local id, and by the row's id.
+_Stored = dict[tuple[str, str], dict[int, list[JobRecord]]]
 
 
 def history_path(settings: Settings) -> Path:
@@ -125,40 +135,44 @@ class History:
                 )
 
     def _add(self, records: Sequence[JobRecord], imported: bool) -> Added:
-        by_id: dict[tuple[str, str], list[JobRecord]] = defaultdict(list)
-        for record in records:
-            by_id[record.cluster, record.local_id].append(record)
+        local_ids = list(dict.fromkeys([record.local_id for record in records]))
         with transaction(self.connection):
-            stored = self._stored(list(dict.fromkeys(local_id for _, local_id in by_id)))
-            replaced: list[int] = []
-            written: list[list[Any]] = []
-            for key, news in by_id.items():
-                if len(news) == 1 and key not in stored:
-                    written.append(database.to_row(None, news[0], news))
-                else:
-                    _revise(stored.get(key, {}), news, replaced, written)
-            # Revised rows go first, or a new row could take the id of one of them.
-            written.sort(key=lambda row: row[0] is None)
-            self.connection.executemany("DELETE FROM jobs WHERE id = ?", zip(replaced))
-            database.insert(self.connection, written)
-            if imported and written:
+            stored = self._stored(local_ids)
+            if stored or len(local_ids) < len(records):
+                added = self._merge(records, stored)
+            else:
+                database.insert(self.connection, records)
+                added = Added(len(records), 0)
+            if imported and any(added):
                 self.connection.execute(
                     "UPDATE counters SET value = value + 1 WHERE name = 'imports'"
                 )
-        new = sum(row[0] is None for row in written)
+        return added
+
+    def _merge(self, records: Sequence[JobRecord], stored: _Stored) -> Added:
+        by_id: dict[tuple[str, str], list[JobRecord]] = defaultdict(list)
+        for record in records:
+            by_id[record.cluster, record.local_id].append(record)
+        replaced: list[int] = []
+        written: list[_Row] = []
+        for key, news in by_id.items():
+            if len(news) == 1 and key not in stored:
+                written.append(_Row(news[0], None, news))
+            else:
+                _revise(stored.get(key, {}), news, replaced, written)
+        # Revised rows go first, or a new row could take the id of one of them.
+        written.sort(key=lambda row: row.id is None)
+        self.connection.executemany("DELETE FROM jobs WHERE id = ?", zip(replaced))
+        if written:
+            database.insert(self.connection, *zip(*written))
+        new = sum(row.id is None for row in written)
         return Added(new, len(written) - new)
 
-    def _stored(self, local_ids: list[str]) -> dict[tuple[str, str], dict[int, list[JobRecord]]]:
-        """The statements behind each row with one of these ids, by cluster and local id."""
-        stored: dict[tuple[str, str], dict[int, list[JobRecord]]] = defaultdict(dict)
-        for start in range(0, len(local_ids), _IDS_PER_QUERY):
-            some = local_ids[start : start + _IDS_PER_QUERY]
-            for row_id, stated, *columns in self.connection.execute(
-                f"SELECT id, statements, {database.RECORD_COLUMNS} FROM jobs"
-                f" WHERE local_id IN ({', '.join('?' * len(some))})",
-                some,
-            ):
-                stored[columns[0], columns[1]][row_id] = database.statements_of(stated, columns)
+    def _stored(self, local_ids: list[str]) -> _Stored:
+        stored: _Stored = defaultdict(dict)
+        wanted = f"id, statements, {database.RECORD_COLUMNS}"
+        for row_id, stated, *columns in database.with_ids(self.connection, wanted, local_ids):
+            stored[columns[0], columns[1]][row_id] = database.statements_of(stated, columns)
         return stored
 
 
@@ -166,7 +180,7 @@ def _revise(
     stored: dict[int, list[JobRecord]],
     news: list[JobRecord],
     replaced: list[int],
-    written: list[list[Any]],
+    written: list[_Row],
 ) -> None:
     """Work out the rows of one id anew. A job keeps its row id, and so its place in an export."""
     row_of = {one: row_id for row_id, statements in stored.items() for one in statements}
@@ -182,5 +196,5 @@ def _revise(
             if stored[row_id] == statements:
                 unchanged.add(row_id)
                 continue
-        written.append(database.to_row(row_id, merge(statements), statements))
+        written.append(_Row(merge(statements), row_id, statements))
     replaced.extend(stored.keys() - unchanged)

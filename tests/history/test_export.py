@@ -92,6 +92,26 @@ def test_bad_ccjl(tmp_path, fields, message):
     assert (jobs, message in complaint) == ([], True)
 
 
+def test_a_plain_ccjl_line_reads_as_an_untidy_one(tmp_path):
+    """Each value is swapped for odd ones. A bar at its end sends a line the long way."""
+    odd = ("<NULL>", r"\N", "<null>", "", "0", "07", "1" * 12, "1" * 13, "Done", "canceled")
+    odd += ("a%7Cb", "a:b", "a\tb", "a ", "e\u0301", "\u0663")
+    plain = ccjl.known_values(ccjl.format_line(JOB, CcjlSettings()))
+    plain = {key: plain.get(key, key) for key in ccjl.KEYS}
+    lines = [
+        "|".join(map(":".join, {**plain, nulled: "<NULL>", key: value}.items()))
+        for nulled in ("suspension_history", "start_time", "end_time")
+        for key in ccjl.KEYS
+        for value in odd
+    ]
+    results = []
+    for end in ("\n", "|\n"):
+        (tmp_path / "log").write_text(end.join([*lines, ""]), encoding="utf-8")
+        jobs, complaints = read(tmp_path / "log")
+        results.append(([job._replace(ccjl=job.ccjl.rstrip("| ")) for job in jobs], complaints))
+    assert all(results[0]) and results[0] == results[1]
+
+
 def test_json():
     assert json.loads(export("json")) == []
     store(JOB, OTHER)

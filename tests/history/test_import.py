@@ -153,18 +153,18 @@ def test_retention_holds_for_imports(configure):
 
 
 def test_a_running_import_locks_nobody_out_and_a_kill_leaves_the_store_sound(state_dir):
-    text = ccjl_lines(range(12_000))
+    text = ccjl_lines(range(22_000))
     with subprocess.Popen([*GISFARM, "history", "import", "-"], stdin=subprocess.PIPE) as process:
         process.stdin.write(text.encode())
         process.stdin.flush()
-        wait_for(lambda: len(stored()) >= 5000)
+        wait_for(lambda: len(stored()) >= 20_000)
         store(JobRecord("c", "live", "batch", 1))
         process.send_signal(signal.SIGKILL)
     connection = sqlite3.connect(state_dir / "history.sqlite3")
     assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     connection.close()
     gisfarm("history", "import", "-", input=text)
-    assert len(stored()) == 12_001
+    assert len(stored()) == 22_001
 
 
 def test_a_history_of_format_1_opens(state_dir):

@@ -90,7 +90,7 @@ def test_a_requeued_job_of_release_1_never_counts_twice(history):
     runs = [job(source="accounting", start=at, end=at + 90, cpus=1) for at in (2010, 1010)]
     # Release 1.0 kept all statements of one submit time in a row, which showed the last run.
     with history.connection:
-        database.insert(history.connection, [database.to_row(None, runs[0], runs)])
+        database.insert(history.connection, runs[:1], statements=[runs])
     assert history.add(runs) == (0, 0)
     assert list(queries.all_jobs(history)) == runs[:1]
 

@@ -41,6 +41,19 @@ _OUTCOMES: dict[str, Outcome] = {
 _UNSAFE = re.compile(r"[|%\x00-\x1f\x7f-\x9f\u2028\u2029]|^\s|\s$|^\\(?=N$)|^<(?=(?i:null)>$)")
 _FIRST_KEY = re.compile(r"(?:^|\|) *job_id *:", re.IGNORECASE)
 
+# A line as programs write it: the keys in order, and values that need no decoding or repair.
+_PLAIN_TEXT = r"[0-9A-Za-z][!-$&-{}~]*"
+_PLAIN_VALUES = {
+    **dict.fromkeys(KEYS, f"({_PLAIN_TEXT})"),
+    **dict.fromkeys(("memory_requested", "suspension_history"), _PLAIN_TEXT),
+    **dict.fromkeys(("start_time", "submit_time", "end_time"), "([1-9][0-9]{0,10})"),
+    "state": f"({'|'.join(_OUTCOMES)})",
+    "ncores": "([0-9]{1,12})",
+}
+_PLAIN_LINE = re.compile(
+    r"\|".join(rf"{key}:(?:{value}|<NULL>|\\N)" for key, value in _PLAIN_VALUES.items())
+)
+
 
 class CcjlReader(Reader):
     title = description = "CCJL"
@@ -51,6 +64,23 @@ class CcjlReader(Reader):
         return bool(_FIRST_KEY.search(line))
 
     def read(self, line: str) -> Sequence[JobRecord]:
+        """A plain line takes a shortcut to the same record. All complaints come the long way."""
+        if not (plain := _PLAIN_LINE.fullmatch(line)):
+            return self._read_with_care(line)
+        job_id, project, start, submit, state, user, site, end, kind, queue, cpus = plain.groups()
+        start, end = start and int(start), end and int(end)
+        if not job_id or not end or end < (start or 0):
+            return self._read_with_care(line)
+        # Naming the fields would take a third of the time here.
+        fields = (
+            self.cluster(site), job_id, "ccjl", submit and int(submit), start, end,
+            _OUTCOMES.get(state, "unknown"), queue, user, None, project, None, cpus and int(cpus),
+            None, None, None, None, None, None, None, None, None, (), (), None, None, None,
+            kind, None, line, None, None,
+        )  # fmt: skip
+        return (JobRecord._make(fields),)
+
+    def _read_with_care(self, line: str) -> Sequence[JobRecord]:
         field = known_values(line).get
         if not (local_id := field("job_id")):
             raise ValueError("there is no job_id")
