@@ -30,7 +30,7 @@ from gisfarm.history import queries
 from gisfarm.history.queries import Selection
 from gisfarm.history.recorder import record_ended_jobs, record_farm
 from gisfarm.history.store import open_history
-from gisfarm.history.usage import usage_of
+from gisfarm.history.usage import GROUPINGS, usage_of
 from gisfarm.model import FinishedJob, Node, Queue
 from gisfarm.model.changes import JobChanges
 from gisfarm.model.lifecycle import lifecycle_of
@@ -192,8 +192,7 @@ def show_recording_and_queries(folder):
             ("count of all jobs", queries.count_jobs, Selection("lab")),
             ("a queue's year by day", queries.queue_trend, "lab", "long", NOON - YEAR, NOON, DAY),
             ("a month's usage by day", usage_of, "day", Selection(since=NOON - 30 * DAY)),
-            ("all usage by day", usage_of, "day", Selection()),
-            ("all usage by user", usage_of, "user", Selection()),
+            *((f"all usage by {by}", usage_of, by, Selection()) for by in GROUPINGS),
         ):
             print(f"  {what}: {in_words(seconds_of(query, history, *arguments))}")
 

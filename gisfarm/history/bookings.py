@@ -23,10 +23,11 @@ from gisfarm.snapshots import FOLDER, FORMAT_VERSION, decode_snapshot
 from gisfarm.state import StoredFile, state_errors
 
 # So that SQLite can sort a query's jobs in memory.
-_SECONDS_PER_QUERY = 2 * DAY
+_SECONDS_PER_SORT = 2 * DAY
 # Some batch systems list a start to the minute.
 _START_TOLERANCE_SECONDS = 60
 _SECONDS = "coalesce(wall_seconds, end_time - start_time)"
+_RAN = f"end_time > 0 AND {_SECONDS} > 0"
 # A job that vanished is known to have run only for as long as it was seen to.
 _END = (
     "CASE WHEN source = 'vanished' AND start_time + wall_seconds < end_time"
@@ -49,6 +50,19 @@ class Bookings(NamedTuple):
     # The first and the last instant to which anything was booked.
     first: Optional[int]
     last: Optional[int]
+
+
+class _Part(NamedTuple):
+    """Jobs that lie in the order of their ends in some index."""
+
+    # What follows FROM, and its parameters.
+    rows: str
+    values: list[object]
+    # The cluster and the group that all are of, if any.
+    cluster: Optional[str]
+    name: Optional[str]
+    # The column that tells their groups apart otherwise.
+    grouped_by: Optional[str]
 
 
 class _Running(NamedTuple):
@@ -87,62 +101,114 @@ def _finished(
 ) -> Iterator[_Span]:
     """SQLite adds up the runs that lie within one step or two. The few others come singly."""
     execute = history.connection.execute
-    since, until, name = selection.since or 0, selection.until or 0, by or "NULL"
+    since, until = selection.since or 0, selection.until or 0
     where, values = selection._replace(since=None, until=None).where()
-    chosen = f"jobs INDEXED BY jobs_by_use WHERE {where}"
-    ran = f"end_time > 0 AND {_SECONDS} > 0"
 
     def singly(rows: str, end: str = _END) -> Iterator[_Span]:
         query = f"""
-            SELECT {name}, cluster,
+            SELECT {by or "NULL"}, cluster,
                 max(0, min(coalesce(nullif(start_time, 0), {end}), {end} - {_SECONDS})) AS began,
                 {end}, coalesce(core_seconds, 0), coalesce(gpus * {_SECONDS}, 0)
-            FROM {rows} AND {end} > ? AND began < ?"""
+            FROM {rows} AND {where} AND {end} > ? AND began < ?"""
         return execute(query, [*values, since, until])
 
     # The sums set the others aside as they pass, which spares a second reading of the index.
     others: list[int] = []
     history.connection.create_function("set_aside", 1, others.append)
-    # Grouping sorts, which is slow, so a cluster that is given stays out of it.
-    clusters = "NULL" if selection.cluster else "cluster"
-    groups = "GROUP BY 1, 2" if not selection.cluster else "GROUP BY 1" if by else ""
-    edge, following = max(since, 0), "SELECT min(latest_time) FROM jobs WHERE latest_time > ?"
-    while (end := execute(following, (edge,)).fetchone()[0]) is not None and end <= until:
+    for part in _parts(history, selection, by):
+        for spans in _sums(history, part, steps, since, until):
+            yield from spans
+            if others:
+                ids = f"id IN (SELECT value FROM json_each('{others}'))"
+                others.clear()
+                yield from singly(f"jobs NOT INDEXED WHERE {ids}")
+    later = f"start_time >= {until} AND end_time - {_SECONDS} >= {until}"
+    yield from singly(
+        f"jobs INDEXED BY {selection.best_index()}"
+        f" WHERE latest_time > {until} AND ({later}) IS NOT 1 AND {_RAN}"
+    )
+    yield from singly(
+        "jobs INDEXED BY jobs_without_end"
+        " WHERE end_time IS NULL AND wall_seconds > 0 AND latest_time > 0",
+        "latest_time + wall_seconds",
+    )
+
+
+def _parts(history: History, selection: Selection, by: str | None) -> Iterator[_Part]:
+    """Grouping sorts, which is slow. So each queue or user is summed apart, along its index."""
+    where, values = selection._replace(since=None, until=None).where()
+    cluster = selection.cluster or _only_cluster(history, selection)
+    # One user's jobs are few enough to sort, and the queues' index does not hold the user.
+    if by in ("queue", "user") and selection.user is None:
+        rows = f"jobs INDEXED BY jobs_by_{by} WHERE {where} AND {by} IS ?"
+        chosen = getattr(selection, by)
+        for name in _names(history, by) if chosen is None else [chosen]:
+            yield _Part(rows, [*values, name], cluster, name, None)
+    else:
+        rows = f"jobs INDEXED BY {selection.best_index()} WHERE {where}"
+        yield _Part(rows, values, cluster, None, by)
+
+
+def _only_cluster(history: History, selection: Selection) -> str | None:
+    """None if the jobs that ended in the period are of several. Looking costs less than a sort."""
+    where, values = selection._replace(until=(selection.until or 0) + 1).where()
+    rows = f"SELECT cluster FROM jobs INDEXED BY {selection.best_index()} WHERE {where}"
+    execute = history.connection.execute
+    (first,) = execute(f"{rows} LIMIT 1", values).fetchone() or (None,)
+    others = execute(f"{rows} AND cluster != ? LIMIT 1", [*values, first]).fetchall()
+    return None if others else first
+
+
+def _names(history: History, column: str) -> Iterator[str | None]:
+    """None and each queue or user, found by leaps through its index."""
+    yield None
+    query = f"SELECT min({column}) FROM jobs"
+    (name,) = history.connection.execute(query).fetchone()
+    while name is not None:
+        yield name
+        (name,) = history.connection.execute(f"{query} WHERE {column} > ?", (name,)).fetchone()
+
+
+def _sums(
+    history: History, part: _Part, steps: Steps, since: int, until: int
+) -> Iterator[list[_Span]]:
+    """The spans of one query after another."""
+    execute = history.connection.execute
+    following = f"SELECT min(latest_time) FROM {part.rows} AND latest_time BETWEEN ? AND {until}"
+    keys = part.grouped_by or "NULL", "NULL" if part.cluster else "cluster"
+    grouping = ", ".join(key for key in keys if key != "NULL")
+    edge = max(since, 0)
+    while (end := execute(following, [*part.values, edge + 1]).fetchone()[0]) is not None:
         low, high = steps(end - 1)
-        low, edge = max(low, since, 1), min(high, until, end + _SECONDS_PER_QUERY)
+        low, edge = max(low, since, 1), min(high, until)
+        if part.grouped_by:
+            edge = min(edge, end + _SECONDS_PER_SORT)
         earliest = max(steps(low - 1)[0], since, 1)
-        is_summed = f"""CASE WHEN start_time >= {low}
-            THEN start_time < end_time AND coalesce(wall_seconds, 1) BETWEEN 1 AND end_time - {low}
-            ELSE start_time >= {earliest} AND end_time > {low}
-                AND {_SECONDS} = end_time - start_time END"""
+        is_summed = f"""start_time >= {low} AND start_time < end_time
+                AND (wall_seconds IS NULL OR wall_seconds BETWEEN 1 AND end_time - {low})
+            OR start_time < {low} AND start_time >= {earliest} AND end_time > {low}
+                AND {_SECONDS} = end_time - start_time"""
         gpu_seconds = f"CASE WHEN gpus THEN gpus * {_SECONDS} END"
         early = (
             f"total(CASE WHEN start_time < {low} THEN"
             f" {{}} * 1.0 * ({low} - start_time) / (end_time - start_time) END)"
         )
-        parts = map(early.format, ("core_seconds", gpu_seconds)) if earliest < low else ("0", "0")
-        sums = f"""
-            SELECT {name}, {clusters}, min(start_time), max(end_time),
-                total(core_seconds), total({gpu_seconds}), {", ".join(parts)}
-            FROM {chosen} AND latest_time >= {end} AND latest_time <= {edge}
-                AND CASE WHEN {is_summed} THEN 1 WHEN {ran} THEN set_aside(id) END {groups}"""
-        for group, cluster, first, last, cpus, gpus, *before in execute(sums, values).fetchall():
-            cluster = selection.cluster or cluster
+        shares = map(early.format, ("core_seconds", gpu_seconds)) if earliest < low else ("0", "0")
+        query = f"""
+            SELECT {", ".join(keys)}, min(start_time), max(end_time),
+                total(core_seconds), total({gpu_seconds}), {", ".join(shares)}
+            FROM {part.rows} AND latest_time BETWEEN ? AND ?
+                AND CASE WHEN {is_summed} THEN 1 WHEN {_RAN} THEN set_aside(id) END
+            {grouping and f"GROUP BY {grouping}"}"""
+        spans: list[_Span] = []
+        rows = execute(query, [*part.values, end, edge])
+        for group, cluster, first, last, cpus, gpus, *before in rows:
+            whose = group if part.grouped_by else part.name, part.cluster or cluster
             if last and first < low:
-                yield group, cluster, first, low, before[0], before[1]
+                spans.append((*whose, first, low, before[0], before[1]))
             if last:
-                yield group, cluster, max(first, low), last, cpus - before[0], gpus - before[1]
-        if others:
-            ids = f"id IN (SELECT value FROM json_each('{others}'))"
-            others.clear()
-            yield from singly(f"jobs NOT INDEXED WHERE {where} AND {ids}")
-    later = f"start_time >= {until} AND end_time - {_SECONDS} >= {until}"
-    yield from singly(f"{chosen} AND latest_time > {until} AND ({later}) IS NOT 1 AND {ran}")
-    yield from singly(
-        f"jobs INDEXED BY jobs_without_end WHERE {where}"
-        " AND end_time IS NULL AND wall_seconds > 0 AND latest_time > 0",
-        "latest_time + wall_seconds",
-    )
+                spans.append((*whose, max(first, low), last, cpus - before[0], gpus - before[1]))
+        yield spans
 
 
 def _unfinished(

@@ -40,8 +40,6 @@ _MIGRATIONS = (
     ),
     ("ALTER TABLE jobs ADD COLUMN fqan TEXT",),
     (
-        """CREATE INDEX jobs_by_use ON jobs (latest_time, cluster, queue,
-            start_time, end_time, wall_seconds, core_seconds, gpus, vo, user)""",
         "CREATE INDEX jobs_without_end ON jobs (id) WHERE end_time IS NULL AND wall_seconds > 0",
         # What each jobmanager was last seen with, as JSON: see `samples` and `changes`.
         """CREATE TABLE levels (jobmanager TEXT PRIMARY KEY, cluster TEXT NOT NULL,
@@ -66,6 +64,16 @@ _MIGRATIONS = (
         """CREATE TABLE apel_jobs (folder INTEGER, cluster TEXT, local_id TEXT, start_time INTEGER,
             job INTEGER NOT NULL, PRIMARY KEY (folder, cluster, local_id, start_time))
             WITHOUT ROWID""",
+    ),
+    (
+        *(f"DROP INDEX IF EXISTS jobs_by_{name}" for name in ("time", "user", "queue", "use")),
+        # Each also holds what `bookings` sums, which then needs neither the table nor a sort.
+        """CREATE INDEX jobs_by_time ON jobs (latest_time, cluster, outcome,
+            start_time, end_time, wall_seconds, core_seconds, gpus, vo)""",
+        """CREATE INDEX jobs_by_user ON jobs (user, latest_time, cluster, outcome, queue,
+            start_time, end_time, wall_seconds, core_seconds, gpus, vo)""",
+        """CREATE INDEX jobs_by_queue ON jobs (queue, latest_time, cluster, outcome, submit_time,
+            start_time, core_seconds, end_time, wall_seconds, gpus, vo)""",
     ),
 )
 

@@ -172,8 +172,9 @@ class Group(NamedTuple):
 def summarise(history: History, by: str, selection: Selection) -> list[Group]:
     """The groups by one of GROUPINGS, the largest first."""
     where, values = selection.where()
+    # The plus keeps SQLite from following the group's index all over the table.
     query = (
-        f"SELECT {GROUPINGS[by]}, count(*), round(sum(core_seconds) / 3600, 4),"
+        f"SELECT +{GROUPINGS[by]}, count(*), round(sum(core_seconds) / 3600, 4),"
         " round(avg(max(0, start_time - submit_time)), 1), max(0, max(start_time - submit_time))"
         f" FROM jobs WHERE {where} GROUP BY 1 ORDER BY 2 DESC, 1"
     )

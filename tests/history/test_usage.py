@@ -80,6 +80,7 @@ _RUNS = st.tuples(
     *(st.none() | st.integers(1, 64), st.none() | st.integers(0, 4)),
     st.sampled_from(["whole", "no start", "no end", "vanished"]),
     st.sampled_from([None, "a", "b"]),
+    st.sampled_from(["lab", "lab", "other"]),
 )
 
 
@@ -92,12 +93,12 @@ _RUNS = st.tuples(
 def test_any_grouping_and_any_cut_add_up_to_the_jobs_own_totals(zone, name, day, runs, cut):  # noqa: F811
     zone(name)
     jobs = []
-    for number, (offset, length, wall, cpus, gpus, kind, owner) in enumerate(runs):
+    for number, (offset, length, wall, cpus, gpus, kind, owner, cluster) in enumerate(runs):
         start = at(day) + offset
         job = ended(number, start, start + length, cpus, wall_seconds=wall, gpus=gpus, vo=owner)
         odd = {"no start": {"start_time": None}, "no end": {"end_time": None}}.get(kind, {})
         source = "vanished" if kind == "vanished" else "batch"
-        jobs.append(job._replace(**odd, source=source, user=owner, queue=owner))
+        jobs.append(job._replace(**odd, source=source, user=owner, queue=owner, cluster=cluster))
     core = pytest.approx(sum(job.core_seconds or 0 for job in jobs) / HOUR, abs=1e-4)
     gpu = pytest.approx(sum((j.run_seconds or 0) * (j.gpus or 0) for j in jobs) / HOUR, abs=1e-4)
     # Not created, so it is in memory.
