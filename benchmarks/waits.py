@@ -130,23 +130,10 @@ def cost(settings, run_seconds):
         # As from a provider, no job is the same object as in the run before.
         farm = sample_farm(queues=tuple(map(Queue, QUEUES)), jobs=tuple(map(Job._make, jobs)))
         snapshot = sample_snapshot(farm, collected_at=now)
-        farm.job_counts()
-        began = time.process_time()
-        plain, needed = compare_jobs(plain, farm.jobs)
-        lifecycle = lifecycle_of(snapshot, needed)
-        plain = stored_and_loaded(snapshot)
-        without = time.process_time()
-        current, changes = compare_jobs(before, farm.jobs)
-        lifecycle = lifecycle_of(snapshot, changes)
-        memory = WaitMemory(settings.state_path, snapshot)
-        estimated = add_wait_estimates(settings, snapshot, lifecycle, memory).farm
-        farm, changes = add_expected_starts(
-            replace(estimated, jobs=current), changes, memory.learnt, now
-        )
-        memory.save()
-        before = stored_and_loaded(replace(snapshot, farm=farm))
-        costs.append(time.process_time() - without - (without - began))
-        rewritten.append(len(changes.changed) - len(needed.changed))
+        without, plain, needed = timed_run(snapshot, plain)
+        seconds, before, changed = timed_run(snapshot, before, settings)
+        costs.append(seconds - without)
+        rewritten.append(changed - needed)
     steady = statistics.median(costs[1:])
     print(f"First run, which replays the history: {costs[0]:.2f} s of CPU")
     print(f"Jobs rewritten for their expected start alone: at most {max(rewritten)} in a run")
@@ -154,8 +141,23 @@ def cost(settings, run_seconds):
     return verdict("Steady run", figure, "5% or less", steady <= 0.05 * run_seconds)
 
 
-def stored_and_loaded(snapshot):
-    return decode_snapshot(encode_snapshot(snapshot)).farm.jobs
+def timed_run(snapshot, before, settings=None):
+    """CPU seconds, the stored jobs, and how many changed. Without settings there are no waits."""
+    began = time.process_time()
+    jobs, changes = compare_jobs(before, snapshot.farm.jobs)
+    farm = replace(snapshot.farm, jobs=jobs)
+    farm.job_counts()
+    snapshot = replace(snapshot, farm=farm)
+    lifecycle = lifecycle_of(snapshot, changes)
+    if settings:
+        memory = WaitMemory(settings.state_path, snapshot)
+        estimated = add_wait_estimates(settings, snapshot, lifecycle, memory).farm
+        farm, changes = add_expected_starts(
+            estimated, changes, memory.learnt, snapshot.collected_at
+        )
+        memory.save()
+    stored = decode_snapshot(encode_snapshot(replace(snapshot, farm=farm))).farm.jobs
+    return time.process_time() - began, stored, len(changes.changed)
 
 
 def main():

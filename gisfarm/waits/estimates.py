@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
+from functools import cache, partial
 from typing import NamedTuple
 
 from gisfarm.config.settings import Settings
+from gisfarm.frozen import replace
 from gisfarm.model import Capacity, Farm, JobCounts, Queue, Snapshot, Window
 from gisfarm.model.lifecycle import Lifecycle
 from gisfarm.model.waits import LONGEST_WAIT_SECONDS, PERIOD_SECONDS
@@ -134,12 +135,13 @@ def _judge(
     estimator, by_job = memory.estimator, memory.by_job
     is_learnt = estimator.starts >= ENOUGH_STARTS
     is_busy = counts.idle or not _has_room(queue, capacity, counts, class_of(1, 0, None))
-    turn = _seconds_between_ends(sighting, now)
+    # This is a pass over the running jobs, which a queue that has learnt enough is spared.
+    turn = cache(partial(_seconds_between_ends, sighting, now))
     if is_learnt:
         least = LEAST_WAIT_SECONDS if is_busy else 0
         whole = Estimate(*(max(least, seconds) for seconds in estimator.estimate()))
     elif is_busy:
-        whole = _guess(queue, max(estimator.backlog_seconds, (counts.idle + 1) * turn))
+        whole = _guess(queue, max(estimator.backlog_seconds, (counts.idle + 1) * turn()))
     else:
         whole = Estimate(0, PERIOD_SECONDS)
 
@@ -157,10 +159,10 @@ def _judge(
         if is_learnt and not is_unforeseen:
             median = median if has_room else max(median, LEAST_WAIT_SECONDS)
         elif line := _seconds_of_line(memory, sighting, capacity, job_class, turn, now):
-            guess = _guess(queue, max(PERIOD_SECONDS, turn) + line)
+            guess = _guess(queue, max(PERIOD_SECONDS, turn()) + line)
             median, bound = map(max, guess, learnt) if is_learnt else guess
         elif not has_room:
-            median, bound = _guess(queue, turn)
+            median, bound = _guess(queue, turn())
         else:
             # It may pass the wider jobs that wait, if the scheduler lets it.
             median, bound = LEAST_WAIT_SECONDS if counts.idle else 0, whole.bound_seconds
@@ -201,7 +203,7 @@ def _seconds_of_line(
     sighting: Sighting,
     capacity: Capacity,
     job_class: JobClass,
-    turn: float,
+    turn: Callable[[], float],
     now: int,
 ) -> float:
     """How long the waiting jobs that are no wider will take to start. 0 if there are none."""
@@ -215,7 +217,7 @@ def _seconds_of_line(
     return max(
         PERIOD_SECONDS,
         *(line.backlog_seconds(now) for line in ahead.values()),
-        sum(line.jobs for line in ahead.values()) * turn,
+        sum(line.jobs for line in ahead.values()) * turn(),
         work / capacity.total_cpus if capacity.total_cpus else 0,
     )
 

@@ -10,10 +10,10 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import NamedTuple
 
+from gisfarm.frozen import field, mutable
 from gisfarm.model.waits import PERIOD_SECONDS
 
 # What is published at the least while jobs wait, so that a backlog never reads as "no wait".
@@ -40,7 +40,7 @@ class Start(NamedTuple):
     start_time: int
 
 
-@dataclass
+@mutable
 class Estimator:
     # Everything before this instant has been observed.
     seen_until: int | None = None
@@ -95,14 +95,14 @@ class Estimator:
             self.levels.append(level)
 
     def _learn(self, started: Sequence[Start], waiting: Sequence[int]) -> None:
-        unlearnt = Counter(submit_time // PERIOD_SECONDS for submit_time, _ in started)
+        bursts = bursts_of(started, waiting)
         for submit_time, start_time in sorted(started, key=itemgetter(1, 0)):
             # Jobs that arrive together share one fate, so their weight grows as the root of n.
             period = submit_time // PERIOD_SECONDS
-            burst = unlearnt[period] + count_in_period(waiting, period)
-            unlearnt[period] -= 1
-            self._add(submit_time, start_time - submit_time, math.ceil(ONE_JOB / burst**0.5))
-            self.front = max(self.front, submit_time)
+            weight = math.ceil(ONE_JOB / bursts[period] ** 0.5)
+            bursts[period] -= 1
+            self._add(submit_time, start_time - submit_time, weight)
+        self.front = max(self.front, max(started).submit_time)
         self.starts += len(started)
 
     def _add(self, submit_time: int, wait_seconds: int, weight: int) -> None:
@@ -141,6 +141,13 @@ def _quantile(bins: list[tuple[int, int]], fraction: float) -> int:
     return bins[-1][0]
 
 
-def count_in_period(waiting: Sequence[int], period: int) -> int:
-    opening = period * PERIOD_SECONDS
-    return bisect_left(waiting, opening + PERIOD_SECONDS) - bisect_left(waiting, opening)
+def bursts_of(started: Sequence[Start], waiting: Sequence[int]) -> dict[int, int]:
+    """For each period in which one of the started jobs came, those and the ones that still wait."""
+    bursts: dict[int, int] = {}
+    for submit_time, _ in started:
+        if (period := submit_time // PERIOD_SECONDS) not in bursts:
+            opening = period * PERIOD_SECONDS
+            first = bisect_left(waiting, opening)
+            bursts[period] = bisect_left(waiting, opening + PERIOD_SECONDS, first) - first
+        bursts[period] += 1
+    return bursts

@@ -16,10 +16,10 @@ import time
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple, Optional
 
+from gisfarm.frozen import field, mutable
 from gisfarm.model.waits import LONGEST_WAIT_SECONDS, PERIOD_SECONDS, DayScore
 from gisfarm.waits.estimator import (
     BLIND_AFTER_SECONDS,
@@ -29,7 +29,7 @@ from gisfarm.waits.estimator import (
     Estimate,
     Estimator,
     Start,
-    count_in_period,
+    bursts_of,
     level_of,
 )
 from gisfarm.waits.table import JobClass, class_of, classes_around, look_up, settled
@@ -90,7 +90,7 @@ class Promise(NamedTuple):
     crowd: int
 
 
-@dataclass
+@mutable
 class ClassMemory:
     starts: int = 0
     # The latest submit time of a job that has started: older jobs have been overtaken.
@@ -121,7 +121,7 @@ class Line(NamedTuple):
 _NO_LINE = Line(0, None)
 
 
-@dataclass
+@mutable
 class JobEstimator:
     # Everything before this instant has been observed.
     seen_until: int | None = None
@@ -231,10 +231,7 @@ class JobEstimator:
         own, correction = self.classes[job_class], self.corrections.get(job_class[:2], 0.0)
         own.starts += len(starts)
         own.front = max(own.front, max(starts).submit_time)
-        bursts: dict[int, int] = {}
-        for submit_time, _ in starts:
-            period = submit_time // PERIOD_SECONDS
-            bursts[period] = 1 + (bursts.get(period) or count_in_period(waiting, period))
+        bursts = bursts_of(starts, waiting)
         weights: Counter[tuple[Promise, int]] = Counter()
         for submit_time, start_time in sorted(starts):
             index = bisect_right(own.promise_times, submit_time) - 1

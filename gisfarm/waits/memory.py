@@ -9,11 +9,11 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gisfarm.errors import StateError
+from gisfarm.frozen import field, mutable
 from gisfarm.model import Snapshot
 from gisfarm.state import DamagedError, StoredFile
 from gisfarm.waits.estimator import Estimate, Estimator
@@ -24,7 +24,7 @@ from gisfarm.waits.table import JobClass
 VERSION = 2
 
 
-@dataclass
+@mutable
 class QueueMemory:
     estimator: Estimator = field(default_factory=Estimator)
     # When jobs that were held became free to run, by their submit time. An array is one entry.

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, Optional
 
 from gisfarm.config.settings import Settings
 from gisfarm.errors import StateError
+from gisfarm.frozen import field, mutable
 from gisfarm.model import Farm, Job
 from gisfarm.model.lifecycle import Lifecycle
 from gisfarm.waits.estimator import Start
@@ -27,7 +27,7 @@ _REPLAYED_JOBS = 3000
 _Request = tuple[tuple[str, ...], Optional[int], Optional[int], Optional[int]]
 
 
-@dataclass
+@mutable
 class Sighting:
     """Of one queue."""
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain, islice
 
+from gisfarm.frozen import replace
 from gisfarm.model import Farm, Job, Queue
 from gisfarm.model.changes import JobChanges
 from gisfarm.model.waits import (
