@@ -2,14 +2,18 @@
 
 import json
 import signal
+import socket
 
 import pytest
 
 from gisfarm import JobManager
 from gisfarm.config import load_settings
+from gisfarm.config.events import EventSettings
 from gisfarm.errors import GisfarmError
 from gisfarm.events import outbox, sender
+from gisfarm.events.broker import Connection
 from gisfarm.events.checkup import check_events
+from gisfarm.events.publisher import publishing
 from gisfarm.events.sender import emit_events
 from gisfarm.history.record import JobRecord
 from gisfarm.history.recorder import record_ended_jobs
@@ -244,6 +248,34 @@ def test_events_larger_than_the_sockets_buffer_arrive_whole_over_tls(site, tmp_p
     site.publish()
     site.publish(*(running(str(at), name=name) for at, name in enumerate(names)))
     assert [one["job_name"] for one in site.payloads()] == sorted(2 * names)
+
+
+def test_packets_are_those_that_paho_would_send():
+    # Each side of each size at which the length takes one more byte.
+    sizes = (0, 119, 120, 16_375, 16_376)
+    messages = [("a/é", "x" * size) for size in sizes]
+
+    def bytes_of(send):
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            port = server.getsockname()[1]
+            connection = Connection(EventSettings(f"mqtt://127.0.0.1:{port}"), "")
+            connection.client.connect("127.0.0.1", port)
+            send(connection)
+            connection.close()
+            with server.accept()[0] as peer, peer.makefile("rb") as stream:
+                return stream.read()
+
+    def by_paho(connection):
+        for message in messages:
+            connection.client.publish(*message, qos=1)
+
+    def by_publisher(connection):
+        with publishing(connection) as publisher:
+            for message in messages:
+                publisher.queue(*message)
+            publisher.exchange()
+
+    assert bytes_of(by_publisher) == bytes_of(by_paho)
 
 
 def test_a_full_outbox_drops_the_oldest_and_says_so(site, monkeypatch):
