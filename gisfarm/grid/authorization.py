@@ -10,12 +10,12 @@ import functools
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import chain, compress, count
 from operator import and_, itemgetter, or_
 from typing import Any
 
+from gisfarm.frozen import replace
 from gisfarm.grid.cache import Cache, digest
 from gisfarm.grid.mapfile import Mapfile
 from gisfarm.grid.users import LocalUsers, is_pattern, matching

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from gisfarm.config.settings import Settings
+from gisfarm.frozen import replace
 from gisfarm.grid.authorization import authorize
 from gisfarm.grid.cache import Cache
 from gisfarm.grid.identity import identify

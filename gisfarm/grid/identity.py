@@ -7,10 +7,10 @@ import importlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
 from gisfarm.config.settings import Settings
 from gisfarm.errors import InputError
+from gisfarm.frozen import replace
 from gisfarm.gateway_helper.folder import cause_of
 from gisfarm.gateway_helper.record import Record, job_number
 from gisfarm.grid.cache import Cache

@@ -7,7 +7,6 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any, TypeVar
 
 from gisfarm.config.grid import GridQueueSettings, GridSettings
 from gisfarm.errors import InputError
+from gisfarm.frozen import replace
 from gisfarm.gateway_helper.folder import cause_of
 from gisfarm.grid.files import open_regular, patiently, text_of, through_own_links
 from gisfarm.model import Problem, Queue

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from operator import attrgetter
 from typing import Optional
 
 from gisfarm.config.grid import VoSettings
+from gisfarm.frozen import replace
 from gisfarm.grid.mapfile import Mapfile, vo_of_fqan
 from gisfarm.grid.users import LocalUsers, stands_for
 from gisfarm.model import JOB_STATES, Farm, JobCounts, Queue

@@ -7,12 +7,12 @@ parents before their children, can remove a queue only if it has none.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from unicodedata import normalize
 
 from gisfarm.config import Settings
 from gisfarm.config.endpoints import id_part
+from gisfarm.frozen import replace
 from gisfarm.ldif import Entry
 from gisfarm.model import Job, Snapshot
 from gisfarm.schemas.glue.names import Names, check_ids, distinct_ids

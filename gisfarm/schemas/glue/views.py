@@ -8,11 +8,12 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple, Optional
 
 from gisfarm.config import Settings
 from gisfarm.config.site import BenchmarkSettings
+from gisfarm.frozen import replace
 from gisfarm.model import Capacity, Farm, JobCounts, Node, Queue, Snapshot
 from gisfarm.schemas.glue.limits import Limits, limits_of
 from gisfarm.schemas.glue.names import short_hash
