@@ -100,6 +100,7 @@ def test_what_a_batch_system_prints(folder, tmp_path):
 LOGS = [
     *sorted(set(CHECKOUT.glob("tests/history/samples/*")) - set(CHECKOUT.glob("tests/*/*/*.sql"))),
     *sorted(RECORDINGS.glob("*/accounting.log")),
+    RECORDINGS / "htcondor/history",
     CHECKOUT / "tests/events/samples/job.events",
 ]
 

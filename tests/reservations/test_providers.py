@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gisfarm.providers.base import Aliases
@@ -132,6 +132,7 @@ def test_anonymized_reservations_keep_their_shape_and_lose_their_names():
 
 
 @given(st.from_regex(r"[0-9]{1,5}([/:][0-9]{1,5}){1,5}-[0-9/:]{1,20}", fullmatch=True))
+@example("9" * 25 + ":0-6:0")
 def test_any_window_of_lsf_is_read_or_refused(window):
     with suppress(ValueError):
         found, _ = read_reservations(f"RSVID\na user a 1 h:0/1 {window}\n", 10**9, "UTC")

@@ -58,6 +58,8 @@ def parse_window(span: str, zone: str) -> Window:
 
 def _minute(point: list[int]) -> int:
     day, hour, minute = point if len(point) == 3 else (1, *point, 0)[:3]
+    if hour > 24 or minute > 60:
+        raise ValueError(f"{hour}:{minute} is no time of day")
     return (day - 1) % 7 * MINUTES_PER_DAY + hour * 60 + minute
 
 
