@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.errors import Finding
-from gisfarm.model import Farm
+from gisfarm.model import Farm, Problem
 from gisfarm.runner import Runner
 
 if TYPE_CHECKING:
@@ -65,6 +65,12 @@ class Provider(ABC):
         None means that this provider cannot do that, and `capture --anonymize` refuses.
         """
         return None
+
+
+def unreadable_jobs(command: str, ids: Sequence[str]) -> list[Problem]:
+    """The problem, if there are any. Only the admin gets their ids, which may be any text."""
+    public = f"`{command}` printed job records that are unreadable: {len(ids)}"
+    return [Problem(public, ", ".join(ascii(one[:60]) for one in ids[:5]))] if ids else []
 
 
 class Aliases:

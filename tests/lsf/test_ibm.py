@@ -62,7 +62,7 @@ def test_a_recording_with_finished_jobs_serves_a_run_without():
 
 def test_a_record_that_holds_an_error():
     farm = version_10(json_listing(*RECORDS, {"JOBID": "77", "ERROR": "not found"})).collect()
-    assert (farm.jobs, farm.problems[0].detail) == (JOBS, "job 77")
+    assert (farm.jobs, farm.problems[0].detail) == (JOBS, "'77'")
 
 
 def test_no_jobs_with_an_exit_code():

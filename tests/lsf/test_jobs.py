@@ -120,7 +120,9 @@ def test_one_unreadable_record_costs_at_most_its_job(old, new):
     # The short listing has the job, unless the record has no id or names an unknown queue.
     lost = {"4"} if "J?b" in new or "no_very" in new else set()
     assert {job.local_id for job in farm.jobs} == Cluster().jobs().keys() - lost
-    assert [p.public for p in farm.problems] == ["1 of the job records from `bjobs` cannot be read"]
+    assert [p.public for p in farm.problems] == [
+        "`bjobs` printed job records that are unreadable: 1"
+    ]
 
 
 def test_records_that_are_all_unreadable_are_a_failure():

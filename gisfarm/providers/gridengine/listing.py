@@ -102,7 +102,7 @@ def _pieces(command: Command, separator: str, end: re.Pattern[str]) -> Iterator[
     rest = yield from command.pieces(command.chunks(), lambda text: text.split(separator))
     command.check()
     if not end.search(rest[-200:]):
-        raise command.failure(CUT_OFF, command.stderr)
+        raise command.failure(CUT_OFF)
     yield rest
 
 

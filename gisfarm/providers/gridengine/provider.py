@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from gisfarm.errors import CollectionError, Finding
 from gisfarm.model import Farm, Problem
 from gisfarm.model.windows import time_zone
-from gisfarm.providers.base import Aliases, Provider
+from gisfarm.providers.base import Aliases, Provider, unreadable_jobs
 from gisfarm.providers.gridengine import cell, listing
 from gisfarm.providers.gridengine.accounting import Accounting
 from gisfarm.providers.gridengine.calendars import Calendar
@@ -43,7 +43,6 @@ if TYPE_CHECKING:
 
 _VERSION = re.compile(r"(?:OGS/GE|[SUA]?GE|[OG]CS) (\d\S*)")
 _DEFAULTS_FILES = "remove the options that filter from ~/.sge_qstat and the cell's common/sge_qstat"
-_IDS_TO_NAME = 5
 
 
 class GridEngineProvider(Provider):
@@ -193,9 +192,7 @@ class GridEngineProvider(Provider):
         jobs = JobList(self._configuration, self._gpu, details, deferred, self.runner.now)
         for row in rows:
             jobs.add(row)
-        if ids := jobs.unreadable:
-            named = ", ".join(ascii(one[:60]) for one in ids[:_IDS_TO_NAME])
-            problems.append(Problem(f"`qstat` printed jobs that are unreadable: {len(ids)}", named))
+        problems += unreadable_jobs("qstat", jobs.unreadable)
         return jobs
 
     def _calendars(self, problems: list[Problem]) -> dict[str, Calendar]:

@@ -85,7 +85,7 @@ def _batches(command: Command) -> Iterator[str]:
         raise command.failure(CUT_OFF)
     # Some failures to reach a daemon end with the exit code 0.
     if opening == "[" and re.search("error|failed", command.stderr, re.IGNORECASE):
-        raise command.failure("printed nothing but an error", command.stderr)
+        raise command.failure("printed nothing but an error")
 
 
 def _loads(batch: str) -> list[Ad] | None:

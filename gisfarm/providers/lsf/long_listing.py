@@ -70,7 +70,7 @@ def read_long_listing(command: Command, calendar: Calendar) -> Listing:
         return listing
     command.check()
     if is_alone and not record.strip():
-        raise command.failure("printed nothing, not even that there are no jobs", command.stderr)
+        raise command.failure("printed nothing, not even that there are no jobs")
     if TRAILER not in record or not _WHOLE_TRAILER.search(record, record.rindex(TRAILER)):
         raise command.failure(CUT_OFF)
     _add(listing, unwrap(record) if wrapped else record, calendar)

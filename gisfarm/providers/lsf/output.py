@@ -55,7 +55,7 @@ def read_unless(nothing: re.Pattern[str], command: Command, parse: Callable[[str
 
 def _parsed(command: Command, text: str, parse: Callable[[str], T]) -> T:
     if not text.strip():
-        raise command.failure("printed nothing", command.stderr)
+        raise command.failure("printed nothing")
     if not text.rstrip(" ").endswith("\n"):
         raise command.failure(CUT_OFF, "the last line is incomplete")
     try:

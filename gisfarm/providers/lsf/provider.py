@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.errors import CollectionError, Finding
 from gisfarm.model import AccessList, Farm, FinishedJob, Problem, Queue, Reservation
-from gisfarm.providers.base import Aliases, Provider
+from gisfarm.providers.base import Aliases, Provider, unreadable_jobs
 from gisfarm.providers.lsf import nodes, queues
 from gisfarm.providers.lsf.completeness import (
     Counted,
@@ -43,7 +43,6 @@ if TYPE_CHECKING:
     from gisfarm.history.formats.reader import Reader
 
 _ALL_JOBS = ("bjobs", "-u", "all")
-_MOST_IDS_QUOTED = 10
 # LSF's default, after which it forgets a job that has ended.
 _CLEAN_PERIOD_SECONDS = 3600
 _HIDDEN = (
@@ -92,7 +91,8 @@ class LsfProvider(Provider):
         is_long = "-json" not in command.argv
         if is_long:
             self._verify(listing, command, counted)
-        self._problems += _unreadable_jobs(listing, farm_queues)
+        strays = _remove_strays(listing, farm_queues)
+        self._problems += unreadable_jobs("bjobs", [*listing.unreadable, *strays])
         hides_jobs = self._hides(listing, counted, in_detail=is_long)
         if hides_jobs:
             self._problems.append(Problem(_HIDDEN))
@@ -360,15 +360,13 @@ def _lacks_an_option(command: Command) -> bool:
     return _was_refused(command) and is_unknown
 
 
-def _unreadable_jobs(listing: Listing, farm_queues: Sequence[Queue]) -> list[Problem]:
+def _remove_strays(listing: Listing, farm_queues: Sequence[Queue]) -> list[str]:
+    """Return the ids of the jobs whose queue does not exist."""
     known = {queue.name for queue in farm_queues}
     strays = [job.local_id for job in listing.jobs.values() if job.queues[0] not in known]
     for local_id in strays:
         listing.remove(local_id)
-    if ids := [*listing.unreadable, *strays]:
-        public = f"{len(ids)} of the job records from `bjobs` cannot be read"
-        return [Problem(public, f"job {', '.join(ids[:_MOST_IDS_QUOTED])}")]
-    return []
+    return strays
 
 
 def _ended_since(listing: Listing, since: int | None) -> tuple[FinishedJob, ...]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from gisfarm.errors import CollectionError, Finding
 from gisfarm.model import Farm, Problem, Queue
-from gisfarm.providers.base import Aliases, Provider
+from gisfarm.providers.base import Aliases, Provider, unreadable_jobs
 from gisfarm.providers.pbs.client import PbsClient, Survey
 from gisfarm.providers.pbs.completeness import ServerStatus
 from gisfarm.providers.pbs.nodes import pro_nodes, torque_nodes
@@ -36,7 +36,6 @@ _SHOW_JOBS = (
     'run qmgr -c "set server query_other_jobs = True", or run gisfarm as a PBS operator or manager'
 )
 _PRO_HISTORY_SECONDS = 14 * 86400
-_IDS_TO_NAME = 5
 
 
 class PbsProvider(Provider):
@@ -197,7 +196,4 @@ def _problems(survey: Survey) -> Iterator[Problem]:
     if survey.jobs_are_hidden:
         yield Problem(f"the server hides other users' jobs, so none are counted: {_SHOW_JOBS}")
     strays = [i for i, job in listing.jobs.items() if job.queues[0] not in survey.status.queues]
-    if ids := listing.unreadable + strays:
-        named = ", ".join(ascii(job_id[:60]) for job_id in ids[:_IDS_TO_NAME])
-        command = " ".join(listing.command.argv)
-        yield Problem(f"`{command}` printed job records that are unreadable: {len(ids)}", named)
+    yield from unreadable_jobs(" ".join(listing.command.argv), listing.unreadable + strays)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from gisfarm.errors import CollectionError
 from gisfarm.runner import Command, Runner
+from gisfarm.runner.base import CUT_OFF
 from gisfarm.runner.replay import NOT_RECORDED_EXIT_CODE
 
 # TZ spares squeue a look at /etc/localtime for each time that it prints.
@@ -116,7 +117,7 @@ def records(command: Command, end: str = "\n") -> Iterator[str]:
 
 def unreadable(command: Command, text: str) -> CollectionError:
     return command.failure(
-        "printed output that is cut off or in an unknown shape",
+        CUT_OFF,
         text,
         remedy="check that no wrapper or login script adds to the output of Slurm's commands",
     )

@@ -68,7 +68,7 @@ def read_nodes(command: Command) -> dict[str, Pairs]:
         elif line.strip() and not _FREE_TEXT.search(last_node):
             raise unreadable(command, line)
     if not answered:
-        raise command.failure("printed nothing", command.stderr)
+        raise command.failure("printed nothing")
     return nodes
 
 

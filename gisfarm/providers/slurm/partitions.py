@@ -37,7 +37,7 @@ _Size = tuple[Optional[int], Optional[int]]
 def read_partitions(command: Command) -> list[Partition]:
     lines = [line for line in records(command) if line.strip()]
     if not lines:
-        raise command.failure("printed nothing", command.stderr)
+        raise command.failure("printed nothing")
     partitions = []
     for line in lines if lines != [NO_PARTITIONS] else ():
         partition = dict.fromkeys(PARTITION_KEYS, "") | partition_pairs(line)
