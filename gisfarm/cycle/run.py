@@ -16,7 +16,7 @@ from gisfarm.cycle.observation import Observation
 from gisfarm.cycle.overrides import unknown_queues
 from gisfarm.cycle.reservations import unknown_in_downtimes
 from gisfarm.errors import EXIT_FAILED, EXIT_OK, EXIT_UNHEALTHY, GisfarmError, StateError
-from gisfarm.model import Snapshot
+from gisfarm.model import Farm, Snapshot
 from gisfarm.state import LockedError, locked
 
 if TYPE_CHECKING:
@@ -46,15 +46,13 @@ def run(settings: Settings, request: Request) -> Outcome:
     failures: list[GisfarmError] = []
     with contextlib.ExitStack() as held:
         writers_lock = _take_locks(state_dir, held, failures) if goal == "publish" else []
-        if goal in ("dry-run", "publish"):
-            # The LDAP side gets ready while the batch systems answer.
-            tools = Background(_find_ldap_tools)
-            preparation = Background(partial(_new_delivery, settings, request, writers_lock))
 
         # Collect: ask all batch systems at once, and meanwhile load what the last run stored.
         wants_ends = goal in ("dry-run", "publish")
         observations: list[Observation] = []
-        with _noting(failures) if goal == "publish" else contextlib.nullcontext():
+        asked: list[tuple[Observation, Background[Farm]]] = []
+        sparing = partial(_noting, failures) if goal == "publish" else contextlib.nullcontext
+        with sparing():
             systems = choose_batch_systems(
                 settings,
                 request.provider,
@@ -63,11 +61,16 @@ def run(settings: Settings, request: Request) -> Outcome:
                 state_dir=state_dir,
             )
             started = [Observation(settings, system, state_dir, wants_ends) for system in systems]
-            answers = [Background(held.enter_context(seen).ask) for seen in started]
-            for seen, answer in zip(started, answers):
+            asked = [(seen, Background(held.enter_context(seen).ask)) for seen in started]
+        if goal in ("dry-run", "publish"):
+            # The LDAP side gets ready while the batch systems answer.
+            tools = Background(_find_ldap_tools)
+            preparation = Background(partial(_new_delivery, settings, request, writers_lock))
+        with sparing():
+            for seen, answer in asked:
                 seen.load_previous()
                 seen.take(answer.result)
-            observations = started
+            observations = [seen for seen, _ in asked]
         fresh = [seen for seen in observations if not seen.snapshot.failure]
 
         # Enrich: add what the site's settings and grid files say.
@@ -138,7 +141,7 @@ def _take_locks(
     return []
 
 
-# The next three import what they need, so that the batch commands start before Jinja2 has loaded.
+# The next three import what they need, so that the batch commands start before that has loaded.
 def _find_ldap_tools() -> None:
     """ldapsearch is run once, to tell the version of both."""
     from gisfarm.directory.tools import find_tool

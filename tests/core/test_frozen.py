@@ -81,3 +81,44 @@ def test_a_program_can_extend_it():
     assert list(inspect.signature(Solid).parameters) == ["x", "name", "z"]
     assert dataclasses.replace(Solid(1), z=2).z == 2
     assert Noted("mine").note == "mine"
+
+
+@pytest.mark.parametrize("is_frozen", [True, False])
+def test_it_behaves_as_the_same_standard_dataclass_does(is_frozen):
+    def behaviour(define, field, replace):
+        @define
+        class Base:
+            x: int
+            y: tuple = field(default_factory=tuple, metadata={"help": "why"})
+
+        @define
+        class Mixin:
+            z: str = field(default="z")
+
+        @define
+        class Both(Mixin, Base):
+            def __post_init__(self):
+                if self.x < 0:
+                    raise ValueError
+
+        one = Both(1, z="a")
+        for attempt in (
+            lambda: [repr(each) for each in (one, Both(2, (3,), "b"), replace(one, x=5))],
+            lambda: (one == Both(1, (), "a"), one == Both(1), one == (1, (), "a"), Both.z),
+            lambda: [(f.name, f.type, dict(f.metadata)) for f in dataclasses.fields(Both)],
+            lambda: (str(inspect.signature(Both)), hash(one)),
+            lambda: Both.y,
+            lambda: Both(),
+            lambda: replace(one, x=-1),
+            lambda: (setattr(one, "x", 2), one.x),
+            lambda: setattr(one, "other", 2),
+            lambda: delattr(one, "x"),
+        ):
+            try:
+                yield attempt()
+            except Exception as error:
+                yield type(error)
+
+    standard = dataclasses.dataclass(frozen=is_frozen), dataclasses.field, dataclasses.replace
+    ours = frozen if is_frozen else mutable, field, replace
+    assert list(behaviour(*ours)) == list(behaviour(*standard))

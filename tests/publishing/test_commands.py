@@ -5,6 +5,7 @@ import os
 import pty
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
@@ -29,6 +30,17 @@ def test_a_dry_run_writes_nothing_and_prints_what_would_do_the_same(slurm, direc
     assert (stamps(directory), sorted(state_dir.iterdir())) == before
     directory.modify(changes)
     assert_holds_the_farm(directory)
+
+
+def test_a_steady_run_loads_no_heavy_module(slurm, directory, configure):
+    """Together they take longer to load than a small farm's whole run."""
+    configure("site: north")
+    code = "import sys, gisfarm.cli as c; assert not c.main(['publish']); print(*sys.modules)"
+    command = [sys.executable, "-c", code]
+    first, steady = (set(subprocess.check_output(command, text=True).split()) for _ in range(2))
+    assert {"jinja2", "yaml"} <= first
+    heavy = "jinja2 yaml ldap3 dataclasses inspect ClusterShell rich psutil ssl importlib.metadata"
+    assert steady & set(heavy.split()) == set()
 
 
 def test_with_no_batch_system_nothing_is_printed(tmp_path):
