@@ -1,8 +1,8 @@
 """Renders Jinja2 templates, written as LDIF, into entries.
 
-Importing Jinja2 would be a sixth of a small farm's run, and it takes three times as long over a
-job's entry. So the bundled templates are translated into plain Python, which is kept between runs.
-Jinja2 renders the site's own, and those that cannot be translated.
+Jinja2 would add 25% to the instructions of a run with 1,000 jobs, mostly by its import. So the
+bundled templates are translated into plain Python, which is kept between runs. Jinja2 renders the
+site's own, and those that cannot be translated.
 """
 
 from __future__ import annotations
