@@ -47,6 +47,9 @@ class Delivery:
             verify_every_seconds=0 if request.verify else settings.ldap.verify_every,
             progress=request.progress,
         )
+        for ledger in self._sync.ledgers.others(self._server, ()):
+            if ledger.origin.schema in request.schemas and not self._has_expired(ledger):
+                self._sync.read_ahead(ledger)
         self._updates: list[_Update] = []
         self._retirements: list[Plan] = []
         # A tree that fails spares the others.
@@ -117,9 +120,12 @@ class Delivery:
             if (
                 (origin.schema in self._request.schemas or not by_flag)
                 and origin.config_file in (None, str(self._settings.source))
-                and self._sync.now - ledger.published_at > self._settings.validity
+                and self._has_expired(ledger)
             ):
                 yield ledger
+
+    def _has_expired(self, ledger: Ledger) -> bool:
+        return self._sync.now - ledger.published_at > self._settings.validity
 
     def _directory_knows_better(self, snapshot: Snapshot, schema: SchemaName, tree: Tree) -> bool:
         """While the state folder cannot be written, the last good snapshot falls behind."""

@@ -13,14 +13,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, islice, repeat
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from gisfarm.background import Background
 from gisfarm.directory import tools
 from gisfarm.directory.installation import find_program
 from gisfarm.directory.target import NO_SUCH_OBJECT, Target, referred, refusal, unreachable
 from gisfarm.errors import DirectoryError
-from gisfarm.ldif import Change, Entry, format_change, parse_ldif
+from gisfarm.ldif import Change, Entry, format_change, format_entry, parse_ldif
 
 BATCH_CHANGES = 1000
 
@@ -38,6 +38,7 @@ _REJECTION = re.compile(
 )
 # ldapsearch prints a referral as a comment, and exits with 0.
 _REFERRAL = "\n# ref"
+_Found = TypeVar("_Found", Entry, str)
 
 
 class Search(NamedTuple):
@@ -93,11 +94,18 @@ class Client(ABC):
 
     def search(self, wanted: Search) -> Iterator[Entry]:
         """The entries; none if the base is missing. An incomplete answer raises DirectoryError."""
+        return self._complete(wanted, self._search(wanted))
+
+    def records(self, wanted: Search) -> Iterator[str]:
+        """Like `search`, but each entry is unfolded LDIF without its last line end."""
+        return self._complete(wanted, self._records(wanted))
+
+    def _complete(self, wanted: Search, answer: Iterator[_Found]) -> Iterator[_Found]:
         if wanted.limit == 0:
             return
         count = 0
         try:
-            for entry in self._search(wanted):
+            for entry in answer:
                 count += 1
                 yield entry
         except _EndedError as ended:
@@ -124,6 +132,9 @@ class Client(ABC):
 
     @abstractmethod
     def _search(self, wanted: Search) -> Iterator[Entry]: ...
+
+    @abstractmethod
+    def _records(self, wanted: Search) -> Iterator[str]: ...
 
     @abstractmethod
     def _write(self, batch: Sequence[Change]) -> Iterable[Refusal]: ...
@@ -172,6 +183,14 @@ class _ToolClient(Client):
         self._ldapsearch, self._ldapmodify, self._inherited = ldapsearch, ldapmodify, inherited
 
     def _search(self, wanted: Search) -> Iterator[Entry]:
+        for text in self._texts(wanted):
+            yield from parse_ldif(text)
+
+    def _records(self, wanted: Search) -> Iterator[str]:
+        for text in self._texts(wanted):
+            yield from filter(None, text.split("\n\n"))
+
+    def _texts(self, wanted: Search) -> Iterator[str]:
         arguments = ["-LLL", "-o", "ldif-wrap=no", "-b", wanted.base, "-s", wanted.scope]
         arguments += ["-z", str(wanted.limit or 0), wanted.filter, *(wanted.attributes or ["1.1"])]
         output = tools.tool_output(self.target, self._ldapsearch, arguments)
@@ -180,7 +199,7 @@ class _ToolClient(Client):
                 for text in _whole_records(output):
                     if url := f"\n{text}".partition(_REFERRAL)[2]:
                         raise referred(self.target, url.partition("\n")[0])
-                    yield from parse_ldif(text)
+                    yield text
         except tools.ToolError as error:
             raise _EndedError(*self._result_of(error)) from None
 
@@ -257,6 +276,9 @@ class _Ldap3Client(Client):
                 paging = result.get("controls", {}).get(_PAGING_CONTROL)
                 if not (cookie := paging and paging["value"]["cookie"]):
                     return
+
+    def _records(self, wanted: Search) -> Iterator[str]:
+        return (format_entry(entry).rstrip("\n") for entry in self._search(wanted))
 
     def _entry(self, item: dict[str, Any]) -> Entry:
         if item["type"] == "searchResRef":

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from gisfarm.directory.ledger import Digester, Digests
+from gisfarm.directory.readback import ReadBack
 from gisfarm.ldif import Attributes, Change, Entry, parse_dn
 from gisfarm.model import Job, Node
 from gisfarm.model.changes import JobChanges, NodeChanges
@@ -49,10 +50,13 @@ def compare_with_ledger(
 
 
 def compare_with_directory(
-    tree: Tree, digests: Mapping[str, Digests], jobs: Sequence[Job], found: Iterable[Entry]
+    tree: Tree, digests: Mapping[str, Digests], jobs: Sequence[Job], found: ReadBack
 ) -> Differences:
     """Compare with what the directory really holds: `found` is all of the tree's subtree."""
     depth, jobs = len(parse_dn(tree.root.dn)), list(tree.listed(jobs))
+    if found and tree.job_entry:
+        # Nearly all jobs are as they should be, which their text is enough to show.
+        jobs = [job for job in jobs if not found.take(tree.job_entry(job))]
 
     def key_of(dn: str) -> str:
         # The server spells escapes, and perhaps the shared parents, in its own way.
@@ -63,7 +67,7 @@ def compare_with_directory(
     # Of 100,000 jobs and nodes, little is kept: the DN, a hash, and the attributes' names.
     held_items: _Held = {}
     name_sets: dict[tuple[str, ...], tuple[str, ...]] = {}
-    for dn, attributes in found:
+    for dn, attributes in found.drain():
         if (key := key_of(dn)) in fixed:
             held[key] = Digester()(attributes)
         else:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Literal, NamedTuple, Optional
 
+from gisfarm.background import Background
 from gisfarm.directory.client import Refusal, Search, Writer
 from gisfarm.directory.differences import compare_with_directory, compare_with_ledger, deletions
 from gisfarm.directory.ledger import Digester, Digests, Ledger, Ledgers, Origin
+from gisfarm.directory.readback import ReadBack
 from gisfarm.directory.subschema import Gaps, farm_gaps, read_subschema
 from gisfarm.errors import DirectoryError
 from gisfarm.frozen import field, mutable
@@ -82,6 +84,14 @@ class Synchronizer:
     # 0 reads everything back in this run.
     verify_every_seconds: int
     progress: Callable[[str, int, int | None], None]
+    # By root DN and the stamp that the root must still have.
+    _read_ahead: dict[tuple[str, str | None], Background[ReadBack]] = field(default_factory=dict)
+
+    def read_ahead(self, ledger: Ledger) -> None:
+        """Start to read a subtree back, if that is due, while the batch system still answers."""
+        if ledger.jobs_serial and self._is_due(ledger):
+            records = self._records(ledger.root_dn)
+            self._read_ahead[ledger.root_dn, ledger.stamp] = Background(lambda: ReadBack(records))
 
     def plan(self, tree: Tree, jobs: JobSet, origin: Origin) -> Plan:
         """Bring the subtree to `tree`, less what the server's schema cannot take."""
@@ -150,8 +160,12 @@ class Synchronizer:
 
     def _plan_from_directory(self, tree: Tree, jobs: JobSet, origin: Origin) -> Plan:
         digests = _digests(tree.entries)
-        exists = self._stamp_of(tree.root.dn) is not None
-        found = self._read_back(tree, jobs) if exists else ()
+        stamp = self._stamp_of(tree.root.dn)
+        exists = stamp is not None
+        if reading := self._read_ahead.pop((tree.root.dn, stamp), None):
+            found = reading.result()
+        else:
+            found = ReadBack(self._read_back(tree, jobs) if exists else ())
         root, below = compare_with_directory(tree, digests, jobs.jobs, found)
         foundation = [] if exists else self._foundation(tree)
         earlier = self.ledgers.load(origin.server, tree.root.dn)
@@ -230,17 +244,23 @@ class Synchronizer:
         if (
             ledger
             and ledger.stamp == stamp
-            and 0 <= self.now - ledger.verified_at < self.verify_every_seconds
+            and not self._is_due(ledger)
             and ledger.jobs_serial == jobs.earlier_serial
         ):
             return ledger
         return None
 
-    def _read_back(self, tree: Tree, jobs: JobSet) -> Iterator[Entry]:
-        for count, entry in enumerate(self._search(tree.root.dn, "sub", ["*"])):
+    def _is_due(self, ledger: Ledger) -> bool:
+        return not 0 <= self.now - ledger.verified_at < self.verify_every_seconds
+
+    def _records(self, root_dn: str) -> Iterator[str]:
+        return self.writer.client.records(Search(root_dn, "(objectClass=*)", ["*"]))
+
+    def _read_back(self, tree: Tree, jobs: JobSet) -> Iterator[str]:
+        for count, record in enumerate(self._records(tree.root.dn)):
             if count % 1000 == 999:
                 self.progress("Reading the directory back", count, len(jobs.jobs) + len(tree.nodes))
-            yield entry
+            yield record
 
     def _foundation(self, tree: Tree) -> list[Change]:
         absent = [parent for parent in tree.parents if self._stamp_of(parent.dn) is None]

@@ -10,6 +10,8 @@ from gisfarm.config import arc, load_settings
 from gisfarm.config.endpoints import endpoint_of
 from gisfarm.directory.differences import compare_with_directory, compare_with_ledger
 from gisfarm.directory.ledger import Digester
+from gisfarm.directory.readback import ReadBack
+from gisfarm.ldif import format_entry
 from gisfarm.model import Queue
 from gisfarm.model.changes import JobChanges, NodeChanges
 from gisfarm.schemas.renderer import Renderer
@@ -63,7 +65,9 @@ def test_glue_has_no_job_of_a_queue_that_is_not_offered(configure):
     assert sent(added=[hidden]) == sent(removed=[hidden]) == []
     assert sent(changed=[(hidden, both)]) == [("add", ("short",))]
     assert sent(changed=[(both, hidden)]) == [("delete", None)]
-    found = [*tree.entries, *tree.job_entries([both])]
+    found = ReadBack(
+        format_entry(one).strip() for one in (*tree.entries, *tree.job_entries([both]))
+    )
     assert not list(
         compare_with_directory(tree, digests, [hidden._replace(local_id="2"), both], found).below
     )

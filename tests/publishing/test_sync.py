@@ -42,7 +42,7 @@ class Publisher:
     def __init__(self, server):
         self.server, self.jobs, self.serial = server, (), 0
 
-    def __call__(self, now=NOON, verify_every=3600, **farm):
+    def __call__(self, now=NOON, verify_every=3600, meanwhile=None, **farm):
         settings = load_settings()
         snapshot = sample_snapshot(sample_farm(**farm))
         self.tree = tree_of(snapshot, "farm", Settings(), Renderer())
@@ -51,6 +51,12 @@ class Publisher:
         jobs = JobSet(self.jobs, str(self.serial), str(self.serial - 1), changes)
         ledgers, pen = Ledgers(settings.state_path), client.Writer(writing_target(settings))
         sync = Synchronizer(pen, ledgers, now, verify_every, lambda *_: None)
+        for ledger in ledgers.others(ORIGIN.server, ()):
+            sync.read_ahead(ledger)
+        if meanwhile:
+            for reading in sync._read_ahead.values():
+                reading.result()
+            meanwhile()
         sync.apply(sync.plan(self.tree, jobs, ORIGIN))
 
     def is_exact(self):
@@ -148,6 +154,23 @@ def test_edits_by_hand_are_repaired_on_request_hourly_and_after_a_clock_jump(pub
     publish(now=NOON + 3599)
     assert not publish.is_exact()
     publish(**later)
+    assert publish.is_exact()
+
+
+def test_what_was_read_ahead_is_dropped_once_another_publisher_has_written(publish, directory):
+    publish()
+    job, root = publish.dn("(farmLocalJobID=1)"), publish.tree.root.dn
+    theirs = (
+        f"dn: {job}\nchangetype: delete\n\n"
+        f"dn: {root}\nchangetype: modify\nreplace: farmHealth\nfarmHealth: ok\n"
+    )
+    publish(verify_every=0, meanwhile=lambda: directory.modify(theirs))
+    assert publish.is_exact()
+
+
+def test_a_name_cannot_pose_as_the_lines_of_an_entry_that_is_read_back(publish):
+    publish(jobs=[sample_job("1", name="fit", gpus=1)])
+    publish(jobs=[sample_job("1", name="fit\nfarmGPUs: 1")], verify_every=0)
     assert publish.is_exact()
 
 
