@@ -5,8 +5,10 @@ third of those end, a third are new and a third are put on hold. In each round e
 on the same state, and ratios are taken within the round; squeue's time is the mean of a call just
 before gisfarm and one just after. gisfarm is timed as a whole process with default settings,
 history and wait estimates included. BDII is handed the LDIF that `gisfarm ldif` prints. The first
-load is compared with ldapmodify adding that LDIF to a like directory. The large running farm is a
-grown recording, so its time is gisfarm's and slapd's alone.
+load is compared with ldapmodify adding that LDIF to a like directory. `--verify` runs once after
+such changes, and once after none. slurmctld's time is what sdiag has for the calls of a run, or of
+one bare squeue. The large running farm is a grown recording, so its time is gisfarm's and slapd's
+alone.
 
 With `--against COMMAND`, another release's gisfarm publishes the same Slurm in each round, into a
 directory of its own; the two take turns in going first. CPU time is that of a run and its tools.
@@ -15,6 +17,7 @@ directory of its own; the two take turns in going first. CPU time is that of a r
 import argparse
 import compileall
 import os
+import re
 import resource
 import shutil
 import statistics
@@ -35,6 +38,8 @@ from tests.support.directory import PrivateDirectory
 from tests.support.slurm import SlurmLab
 
 CHANGED = 0.05
+# Above this, each round would wait a minute for it.
+CEINFO_MOST_JOBS = 10_000
 # Saving its state slows whichever command meets it.
 SLURM_SAVES_WITHIN_SECONDS = 6
 # The peak of our own process: getrusage would report that of squeue, its child.
@@ -120,6 +125,23 @@ def churn(slurm, waiting):
     return [*waiting[2 * third :], *held, *new]
 
 
+def controller_seconds(slurm):
+    """How long slurmctld has spent on requests for information, sdiag's own apart."""
+    calls = re.findall(r"REQUEST_(?!STATS)\w+ .* total_time:(\d+)", slurm.run("sdiag"))
+    return sum(map(int, calls)) / 1e6
+
+
+def loaded_slurm(size, stack):
+    """A Slurm with so many jobs, and the ids of those that wait."""
+    # On disk, the three files of each job would take most of the time of loading.
+    saved = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
+    slurm = stack.enter_context(SlurmLab(conf=f"StateSaveLocation={saved}"))
+    # Four jobs fill the nodes, and keep all others waiting.
+    for node in ("n1", "n2", "n3", "n3"):
+        slurm.wait_for_state(slurm.submit("-p", "long", "-c", 16, "-w", node), "RUNNING")
+    return slurm, slurm.load(size - 4)
+
+
 def count_calls(env, folder):
     """How many batch commands one run starts."""
     folder.mkdir()
@@ -132,14 +154,38 @@ def count_calls(env, folder):
     return len((folder / "calls").read_text())
 
 
+def bare_load(ldif, folder):
+    """The seconds that ldapmodify takes to add this to an empty directory."""
+    with PrivateDirectory(folder / "alone", "") as empty:
+        entries = ldif.partition("\n\n")[2]
+        began = time.perf_counter()
+        empty.modify(entries)
+        return time.perf_counter() - began
+
+
+def show_rounds(seconds, controller):
+    for name, values in seconds.items():
+        show(name, values, "s")
+    ours = seconds["gisfarm"]
+    show("gisfarm / squeue", [a / b for a, b in zip(ours, seconds["squeue"])])
+    for name in filter(seconds.get, ("BDII", "CEinfo.pl")):
+        show(f"{name} / gisfarm", [b / a for a, b in zip(ours, seconds[name])])
+    for name, values in controller.items():
+        show(f"slurmctld, for {name}", [1000 * one for one in values], "ms")
+
+
+def measure_verify(env, steady_seconds):
+    for label in ("--verify", "--verify, no changes"):
+        seconds, megabytes = publish(env, "--verify")
+        show(label, [seconds], "s")
+        show(f"{label} / steady", [seconds / steady_seconds])
+        show(f"peak memory, {label}", [megabytes], "MB")
+
+
 def measure(size, args, folder):
     with_peers = not (args.no_peers or args.steady_only)
     with ExitStack() as stack:
-        slurm = stack.enter_context(SlurmLab())
-        # Four jobs fill the nodes, and keep all others waiting.
-        for node in ("n1", "n2", "n3", "n3"):
-            slurm.wait_for_state(slurm.submit("-p", "long", "-c", 16, "-w", node), "RUNNING")
-        waiting = slurm.load(size - 4)
+        slurm, waiting = loaded_slurm(size, stack)
         directory = stack.enter_context(PrivateDirectory(folder / "state", ""))
         env = {**slurm.env, **directory.env}
 
@@ -149,52 +195,52 @@ def measure(size, args, folder):
         print(f"{size:,} jobs", flush=True)
         first_seconds, first_megabytes = publish(env)
         show("first load", [first_seconds], "s")
-        if not args.steady_only:
-            with PrivateDirectory(folder / "alone", "") as empty:
-                entries = ldif().partition("\n\n")[2]
-                began = time.perf_counter()
-                empty.modify(entries)
-                alone = time.perf_counter() - began
-            show("first load / ldapmodify alone", [first_seconds / alone])
+        if not (args.steady_only or args.no_bare_load):
+            show("first load / ldapmodify alone", [first_seconds / bare_load(ldif(), folder)])
         other = args.against and OtherRelease(args.against, slurm, folder / "other", stack)
         run = partial(timed_publish, env)
         if with_peers:
             bdii = stack.enter_context(BdiiPeer(folder / "bdii"))
             bdii.seconds_to_publish(ldif())
-            ceinfo = ceinfo_command(folder / "arc")
+        with_ceinfo = with_peers and (size <= CEINFO_MOST_JOBS or args.ceinfo_always)
+        ceinfo = with_ceinfo and ceinfo_command(folder / "arc")
+        if args.pause:
+            input("All is loaded. Press Enter for the rounds.\n")
 
-        seconds, megabytes = defaultdict(list), []
+        seconds, megabytes, controller = defaultdict(list), [], defaultdict(list)
+
+        def charged(name, call):
+            before, took = controller_seconds(slurm), call()
+            controller[name].append(controller_seconds(slurm) - before)
+            return took
+
+        run = partial(charged, "gisfarm", run)
         for _ in range(args.rounds):
             waiting = churn(slurm, waiting)
-            before = timed(BARE_SQUEUE, env).seconds
+            before = charged("squeue", partial(timed, BARE_SQUEUE, env)).seconds
             ours = other.beside(run) if other else run()
             seconds["squeue"].append((before + timed(BARE_SQUEUE, env).seconds) / 2)
             seconds["gisfarm"].append(ours.seconds)
             megabytes.append(int(ours.output) / 1024)
             if with_peers:
                 seconds["BDII"].append(bdii.seconds_to_publish(ldif()))
+            if ceinfo:
                 seconds["CEinfo.pl"].append(timed(ceinfo, env).seconds)
         for published in (directory, other.directory) if other else (directory,):
             assert len(published.search("(objectClass=farmJob)", "1.1")) == size
 
-        for name, values in seconds.items():
-            show(name, values, "s")
-        ours = seconds.pop("gisfarm")
-        for name, theirs in seconds.items():
-            ratios = [a / b if name == "squeue" else b / a for a, b in zip(ours, theirs)]
-            label = "gisfarm / squeue" if name == "squeue" else f"{name} / gisfarm"
-            show(label, ratios)
+        show_rounds(seconds, controller)
+        steady = statistics.median(seconds["gisfarm"])
         show("peak memory, steady", megabytes, "MB")
         if other:
             other.show()
         if args.steady_only:
-            return statistics.median(ours)
-        verify_seconds, verify_megabytes = publish(env, "--verify")
+            return steady
         show("peak memory, first load", [first_megabytes], "MB")
-        show("peak memory, --verify", [verify_megabytes], "MB")
-        show("--verify", [verify_seconds], "s")
+        churn(slurm, waiting)
+        measure_verify(env, steady)
         show("calls to the batch system", [count_calls(env, folder / "counting")])
-        return statistics.median(ours)
+        return steady
 
 
 def measure_small_farm(against, folder):
@@ -227,6 +273,15 @@ def main():
     parser.add_argument("--sizes", type=int, nargs="*", default=[1000, 10_000, 100_000])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-peers", action="store_true", help="leave out BDII and ARC")
+    parser.add_argument(
+        "--ceinfo-always", action="store_true", help=f"also above {CEINFO_MOST_JOBS:,} jobs"
+    )
+    parser.add_argument(
+        "--no-bare-load", action="store_true", help="leave out the first load by ldapmodify alone"
+    )
+    parser.add_argument(
+        "--pause", action="store_true", help="wait for Enter between the loading and the rounds"
+    )
     parser.add_argument("--no-recording", action="store_true", help="leave out the running farm")
     parser.add_argument("--against", metavar="COMMAND", help="another release's gisfarm")
     parser.add_argument(
