@@ -152,27 +152,41 @@ class Writer:
         return client_for(self.target, self._inherited)
 
     def apply(self, changes: Iterable[Change]) -> Iterator[tuple[int, list[Refusal]]]:
-        """Send changes in order. For each batch, yield its size and the changes refused.
+        """Send changes as if in order. For each batch, yield its size and the changes refused.
 
-        While the server takes one batch, the next is drawn from `changes`.
+        While the server takes one batch, the next is drawn from `changes`. Where their order does
+        not matter, both are sent at once: a server idles half the time for a single client.
         """
-        batches = _batches(iter(changes))
-        batch = next(batches, None)
-        while batch:
-            sending, size = Background(partial(self.client.write, batch)), len(batch)
-            try:
-                batch = next(batches, None)
-            finally:
-                refusals = sending.result()
-            yield size, refusals
+        sent: list[tuple[list[Change], Background[list[Refusal]]]] = []
+        try:
+            for batch in _batches(iter(changes)):
+                while sent and (len(sent) > 1 or not _may_overtake(batch, sent[0][0])):
+                    earlier, sending = sent.pop(0)
+                    yield len(earlier), sending.result()
+                sent.append((batch, Background(partial(self.client.write, batch))))
+            for batch, sending in sent:
+                yield len(batch), sending.result()
+        finally:
+            # After a failure too, nothing is written once this has returned.
+            for _, sending in sent:
+                with contextlib.suppress(DirectoryError):
+                    sending.result()
 
 
 def _batches(changes: Iterator[Change]) -> Iterator[list[Change]]:
-    # The first batch is small, so that the server starts early.
-    for size in chain([BATCH_CHANGES // 4], repeat(BATCH_CHANGES)):
+    # The first batches are small, so that the server starts early.
+    for size in chain([BATCH_CHANGES // 8, BATCH_CHANGES // 4], repeat(BATCH_CHANGES // 2)):
         if not (batch := list(islice(changes, size))):
             return
         yield batch
+
+
+def _may_overtake(later: Sequence[Change], earlier: Sequence[Change]) -> bool:
+    """Whether no change can depend on another: on its parent, its entry or the room it frees."""
+    if any(one.kind == "delete" for one in earlier) and any(one.kind == "add" for one in later):
+        return False
+    dns = {change.dn for change in (*earlier, *later)}
+    return len(dns) == len(earlier) + len(later) and len({dn.count(",") for dn in dns}) == 1
 
 
 class _ToolClient(Client):

@@ -1,5 +1,7 @@
 """What reaches the directory, through OpenLDAP's tools and through ldap3 alone."""
 
+import time
+
 import pytest
 
 from gisfarm.config import Settings, load_settings
@@ -8,7 +10,7 @@ from gisfarm.directory.ledger import Ledgers, Origin
 from gisfarm.directory.sync import JobSet, RefusedError, Synchronizer
 from gisfarm.directory.target import writing_target
 from gisfarm.errors import DirectoryError
-from gisfarm.ldif import Entry
+from gisfarm.ldif import Change, Entry
 from gisfarm.model import GridIdentity, Queue
 from gisfarm.model.changes import compare_jobs
 from gisfarm.schemas.renderer import Renderer
@@ -172,6 +174,37 @@ def test_a_name_cannot_pose_as_the_lines_of_an_entry_that_is_read_back(publish):
     publish(jobs=[sample_job("1", name="fit", gpus=1)])
     publish(jobs=[sample_job("1", name="fit\nfarmGPUs: 1")], verify_every=0)
     assert publish.is_exact()
+
+
+@pytest.mark.parametrize("second", ["child", "same", "replacement", "unrelated"])
+def test_a_batch_overtakes_only_one_that_it_does_not_depend_on(
+    publish, directory, monkeypatch, second
+):
+    publish()
+    queue = f"farmQueueName=new,{publish.tree.root.dn}"
+    job, other = (f"farmLocalJobID={n},{publish.dn('(farmQueueName=short)')}" for n in (1, 7))
+    new_job = {"objectClass": ["farmJob"]}
+    changes = {
+        "child": [
+            Change("add", queue, {"objectClass": ["farmQueue"]}),
+            Change("add", f"farmLocalJobID=7,{queue}", new_job),
+        ],
+        "same": [Change("add", other, new_job), Change("modify", other, {"farmCPUs": ["2"]})],
+        "replacement": [Change("delete", job, {}), Change("add", other, new_job)],
+        "unrelated": [Change("add", other, new_job), Change("modify", job, {"farmCPUs": ["2"]})],
+    }[second]
+    writer, begun = client.Writer(writing_target(load_settings())), []
+    write = writer.client.write
+
+    def held_back(batch):
+        time.sleep(0.3 * (batch[0] is changes[0]))
+        begun.extend(batch)
+        return write(batch)
+
+    monkeypatch.setattr(writer.client, "write", held_back)
+    monkeypatch.setattr(client, "BATCH_CHANGES", 8)
+    assert list(writer.apply(changes)) == [(1, []), (1, [])]
+    assert begun == (changes[::-1] if second == "unrelated" else changes)
 
 
 def test_a_refusal_after_an_edit_by_hand_is_mended_in_the_same_run(publish, directory):
