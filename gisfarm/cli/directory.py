@@ -16,6 +16,7 @@ from gisfarm.config.settings import Settings
 from gisfarm.config.values import parse_name, parse_port
 from gisfarm.directory.installation import GLUE_REMEDY
 from gisfarm.directory.instance import Instance
+from gisfarm.directory.target import belongs_to_another_user
 from gisfarm.errors import EXIT_FAILED, EXIT_OK, UsageError
 from gisfarm.formats import duration, iso_time, shown
 from gisfarm.slapd.config import site_config_ldif, site_slapd_conf, site_upgrade_ldif
@@ -115,7 +116,7 @@ def _status(settings: Settings, args: argparse.Namespace) -> int:
     instance = Instance(settings.state_path)
     pid = instance.pid()
     # Another user's directory may well be running: `site_statuses` says that we cannot tell.
-    sites = site_statuses(settings) if pid or instance.belongs_to_another_user() else []
+    sites = site_statuses(settings) if pid or belongs_to_another_user(settings) else []
     urls = instance.urls() if pid else []
     if args.json:
         rows = [{**site._asdict(), "collected_at": iso_time(site.collected_at)} for site in sites]

@@ -62,7 +62,7 @@ class Instance:
         except (OSError, ValueError):
             return None
 
-    def belongs_to_another_user(self) -> bool:
+    def is_closed(self) -> bool:
         try:
             os.listdir(self.folder)  # noqa: PTH208
         except OSError as error:

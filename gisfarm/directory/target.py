@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from gisfarm.config.ldap import Credentials, is_private_channel, parse_url
-from gisfarm.config.settings import Settings
+from gisfarm.config.settings import SYSTEM_FILE, Settings
 from gisfarm.directory.instance import Instance
 from gisfarm.errors import ConfigError, DirectoryError, UsageError
 from gisfarm.frozen import frozen
@@ -97,16 +97,31 @@ def target_at(url: str, credentials: Credentials, timeout_seconds: int) -> Targe
     )
 
 
+def belongs_to_another_user(settings: Settings) -> bool:
+    """Whether the directory's folder is closed to us, or another user runs it for the site."""
+    instance = Instance(settings.state_path)
+    if instance.is_closed():
+        return True
+    # Under the site's settings, each user has a state folder, but there is only one port.
+    if settings.source != SYSTEM_FILE or instance.last_launch():
+        return False
+    import socket
+
+    with socket.socket() as probe:
+        probe.settimeout(settings.ldap.timeout)
+        return probe.connect_ex(("127.0.0.1", settings.directory.port)) == 0
+
+
 def private_target(settings: Settings) -> Target:
     instance = Instance(settings.state_path)
     if pid := instance.pid():
         return Target(
             instance.socket_url(pid), timeout_seconds=settings.ldap.timeout, is_private=True
         )
-    if instance.belongs_to_another_user():
+    if belongs_to_another_user(settings):
         raise DirectoryError(
-            f"{instance.folder}: the private directory belongs to another user",
-            remedy="run gisfarm as that user",
+            "the private directory belongs to another user",
+            remedy="run gisfarm as that user, as with 'runuser -u gisfarm -- gisfarm ...'",
         )
     raise DirectoryError(
         f"the private directory in {instance.folder} is not running",
@@ -135,7 +150,7 @@ def reading_targets(settings: Settings, urls: Sequence[str] = ()) -> list[Target
     named = [_parsed(url) for url in urls] or ([settings.ldap.url] if settings.ldap.url else [])
     if named:
         return [_named_target(settings, url) for url in named]
-    if Instance(settings.state_path).belongs_to_another_user():
+    if belongs_to_another_user(settings):
         return [_named_target(settings, f"ldap://127.0.0.1:{settings.directory.port}")]
     return [private_target(settings)]
 

@@ -27,7 +27,7 @@ from gisfarm.directory.differences import deletions
 from gisfarm.directory.installation import Slapd, environment_for, find_slapd
 from gisfarm.directory.instance import PID_NAME, SOCKET_NAME, Instance, Launch, schema_digest
 from gisfarm.directory.names import GLUE, GRID
-from gisfarm.directory.target import private_target, refusal
+from gisfarm.directory.target import belongs_to_another_user, private_target, refusal
 from gisfarm.errors import DirectoryError, UsageError
 from gisfarm.ldif import Change
 from gisfarm.slapd.config import PrivateConfig, address_limit, private_config
@@ -129,7 +129,7 @@ def restart_with_same_settings(settings: Settings) -> None:
 def stop(settings: Settings) -> bool:
     """End slapd, and say whether it ran. Its entries stay."""
     instance = Instance(settings.state_path)
-    if instance.belongs_to_another_user():
+    if belongs_to_another_user(settings):
         private_target(settings)
     if not instance.folder.is_dir():
         return False
