@@ -1,4 +1,4 @@
-# bin/package lays the files out, and defines `tree` and `gisfarm_version`.
+# bin/package lays the files out, and defines `tree`, `gisfarm_version` and `today`.
 
 # The bundled libraries are private: they provide nothing, and are not stripped or rewritten.
 %global __os_install_post %{nil}
@@ -58,5 +58,5 @@ fi
 %license /usr/share/licenses/gisfarm
 
 %changelog
-* Thu Dec 31 2026 The gisfarm developers <gisfarm@localhost> - 1.1.0-1
-- The first package. CHANGELOG.rst has the changes of each release.
+* %{today} The gisfarm developers <gisfarm@localhost> - %{version}-%{release}
+- See CHANGELOG.rst.

@@ -15,13 +15,12 @@ def run(*argv, expect=0, **options):
     done = subprocess.run(
         list(map(str, argv)),
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        capture_output=True,
         encoding="utf-8",
         **options,
     )
-    assert expect in (None, done.returncode), done.stdout
-    return done.stdout
+    assert expect in (None, done.returncode), done.stdout + done.stderr
+    return done.stdout + done.stderr
 
 
 class Root:
@@ -58,19 +57,27 @@ class Root:
 
 
 @pytest.fixture(scope="session")
-def built(tmp_path_factory):
-    """The folder with both packages, and a root to copy. $DIST may name packages that exist."""
+def memory(tmp_path_factory):
+    """A folder for the roots. On a disk, deleting one takes longer than its test."""
     if os.geteuid():
         pytest.skip("installing a package needs root")
-    dist = Path(os.environ.get("DIST") or tmp_path_factory.mktemp("dist")).absolute()
-    template = Root(tmp_path_factory.mktemp("template"))
+    folder = tmp_path_factory.mktemp("roots")
+    run("mount", "-t", "tmpfs", "roots", folder)
+    yield folder
+    run("umount", "--lazy", folder)
+
+
+@pytest.fixture(scope="session")
+def built(memory):
+    """The folder with both packages, and a root to copy. $DIST may name packages that exist."""
+    dist = Path(os.environ.get("DIST") or memory / "dist").absolute()
+    template = Root(memory / "template")
     with ThreadPoolExecutor() as pool:
-        made = pool.submit(template.run, packages="python3 tzdata ldap-utils slapd")
-        if not any(dist.iterdir()):
+        made = pool.submit(template.run, packages="python3 tzdata ldap-utils slapd glue-schema rpm")
+        if not dist.exists():
             run(CHECKOUT / "bin/package", env={**os.environ, "DIST": str(dist)})
         made.result()
-    yield dist, template
-    shutil.rmtree(template.path)
+    return dist, template
 
 
 @pytest.fixture
@@ -84,8 +91,8 @@ def rpm(built):
 
 
 @pytest.fixture
-def root(built, tmp_path):
-    root = Root(tmp_path / "root")
+def root(built, memory):
+    root = Root(memory / "root")
     run("cp", "-a", built[1].path, root.path)
     yield root
     for process in root.processes():

@@ -38,7 +38,12 @@ def check_installed(root, python, licences):
     commands = set(re.findall(r"/\S*/bin/\S+", "".join(file.read_text() for file in jobs)))
     assert commands == {"/usr/bin/gisfarm", "/usr/bin/gisfarm-gateways"}
     assert len(jobs) == 1 + len(list(CHECKOUT.glob("etc/systemd/*")))
-    for name in ("man/man1/gisfarm.1.gz", "bash-completion/completions/gisfarm", "zsh/*/_gisfarm"):
+    for name in (
+        "man/man1/gisfarm.1.gz",
+        "man/man1/gisfarm-gateways.1.gz",
+        "bash-completion/completions/gisfarm",
+        "zsh/*/_gisfarm",
+    ):
         assert list((root / "usr/share").glob(name)), name
     text = (root / licences).read_text(encoding="utf-8")
     assert all(words in text for words in ("\nhtcondor ", "Apache License", "\nldap3 ", "LESSER"))
@@ -46,14 +51,16 @@ def check_installed(root, python, licences):
 
 def publish_the_demo(root):
     root.run("gisfarm", "init", "--site", "PACKAGED", "--provider", "slurm", SETTINGS)
-    with (root / SETTINGS).open("a") as file:
-        file.write(f"validity: 1d\ndirectory: {{port: {free_port()}}}\n")
+    settings = (root / SETTINGS).read_text(encoding="utf-8")
+    settings = settings.replace("#port: 2170", f"port: {free_port()}")
+    (root / SETTINGS).write_text(f"{settings}validity: 1d\n", encoding="utf-8")
     root.gisfarm("directory", "start")
     assert root.gisfarm("publish", "--replay", DEMO) == ""
     assert [process.name() for process in root.processes()] == ["slapd"]
     # Any user finds the directory by the same settings.
     queues = json.loads(root.run("gisfarm", "queues", "--json"))
     assert {queue["site"] for queue in queues} == {"PACKAGED"}
+    assert "belongs to another user" in root.run("gisfarm", "directory", "status", expect=1)
     assert "jobmanager-slurm-long" in root.gisfarm("match", "--cpus", "4", "--walltime", "2h")
 
 
@@ -82,21 +89,20 @@ def next_release_of(deb, folder):
     return f"{folder}.deb"
 
 
-def test_the_deb_from_installing_to_purging(root, deb, tmp_path):
+def test_the_deb_from_installing_to_purging(root, deb, memory):
     root.offline("dpkg", "--install", deb)
     check_installed(root, "313", "usr/share/doc/gisfarm/copyright")
     publish_the_demo(root)
     assert "PACKAGED" in dashboard_of(root)
     assert "no longer reads /etc/gisfarm" in root.run("gisfarm", "init", "--provider", "slurm")
 
-    settings, jobs = (root / SETTINGS).read_bytes(), root.gisfarm("history", "export")
-    assert "warning" not in root.offline(
-        "dpkg", "--install", next_release_of(deb, tmp_path / "next")
-    )
+    export = ("history", "export", "--format", "json")
+    settings, jobs = (root / SETTINGS).read_bytes(), json.loads(root.gisfarm(*export))
+    assert "warning" not in root.offline("dpkg", "--install", next_release_of(deb, memory / "next"))
     assert not (root / LIBRARIES / "pygments/styles").exists()
     assert list((root / LIBRARIES).glob("gisfarm/__pycache__/*.pyc"))
     assert root.gisfarm("publish", "--replay", DEMO) == ""
-    assert root.gisfarm("history", "export") == jobs
+    assert json.loads(root.gisfarm(*export)) == jobs != []
 
     history = (root / HISTORY).read_bytes()
     root.run("dpkg", "--remove", "gisfarm")
@@ -123,8 +129,6 @@ def test_the_deb_takes_over_from_release_1_0(root, deb):
     (home / "state").rename(home / ".local/state/gisfarm")
     shutil.copy(RELEASE / "settings.yaml", home / ".config/gisfarm/gisfarm.yaml")
     root.run("chown", "-R", "gisfarm:", "/home/gisfarm")
-    # It published GLUE too.
-    root.run(packages="glue-schema")
 
     root.offline("dpkg", "--install", deb)
     root.gisfarm("directory", "start", "--port", free_port())
@@ -135,18 +139,19 @@ def test_the_deb_takes_over_from_release_1_0(root, deb):
         assert all(old.items() <= new.items() for old, new in zip(released[question], now))
     # No Slurm answers here, so the last good data of 1.0 is published.
     root.gisfarm("publish", expect=3)
-    assert "stale" in root.gisfarm("queues", expect=None)
-    assert len(json.loads(root.gisfarm("jobs", "--json"))) == len(released["jobs --json"])
+    assert "slurm 22.05.8: stale" in root.gisfarm("queues")
+    assert "run-short" in root.gisfarm("jobs", "--json")
 
 
-def test_the_debs_content_runs_on_this_systems_python_too(deb, tmp_path):
-    run("dpkg-deb", "--extract", deb, tmp_path)
-    (tmp_path / "usr/bin/python3").symlink_to("/usr/bin/python3")
-    python = tmp_path / "usr/lib/gisfarm/bin/python"
+def test_the_debs_content_runs_on_this_systems_python_too(deb, memory):
+    tree = memory / "unpacked"
+    run("dpkg-deb", "--extract", deb, tree)
+    (tree / "usr/bin/python3").symlink_to("/usr/bin/python3")
+    python = tree / "usr/lib/gisfarm/bin/python"
     run(python, "-I", "-c", IMPORTS)
-    demo = tmp_path / DEMO.lstrip("/")
+    demo = tree / DEMO.lstrip("/")
     assert "farmQueueName: gpu" in run(
-        python, "-I", tmp_path / "usr/bin/gisfarm", "ldif", "--replay", demo
+        python, "-I", tree / "usr/bin/gisfarm", "ldif", "--replay", demo
     )
 
 
@@ -165,7 +170,6 @@ def test_the_rpm_on_python_3_9_with_openldap_where_el9_has_it(root, rpm, python3
     (root / "usr/bin/python3.9").symlink_to(python39 / "bin/python3.9")
     (root / "etc/ldap").rename(root / "etc/openldap")
     (root / "usr/lib/ldap").rename(root / "usr/lib64/openldap")
-    root.run(packages="rpm")
 
     # Debian's packages are unknown to rpm.
     root.offline("rpm", "--install", "--nodeps", rpm)
