@@ -46,12 +46,17 @@ def find_tool(name: str) -> str | None:
     return str(program) if program and _version(program) >= _OLDEST_VERSION else None
 
 
+def _environment(program: Path) -> dict[str, str]:
+    # Loading SASL's plugins is a third of a short call. This folder has none: EXTERNAL is built in.
+    return {**environment_for(program), "SASL_PATH": "/dev"}
+
+
 @functools.cache
 def _version(program: Path) -> tuple[int, ...]:
     try:
         done = subprocess.run(
             [program, "-VV"],
-            env=environment_for(program),
+            env=_environment(program),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=30,
@@ -81,7 +86,7 @@ def tool_invocation(target: Target) -> Iterator[Invocation]:
             copy = stack.enter_context(tempfile.TemporaryFile(buffering=0))
             copy.write(password.encode())
             arguments += ["-D", target.bind_dn, "-y", f"/proc/{os.getpid()}/fd/{copy.fileno()}"]
-        yield Invocation(arguments, environment_for(find_program("ldapsearch") or Path()))
+        yield Invocation(arguments, _environment(find_program("ldapsearch") or Path()))
 
 
 def tls_options(target: Target) -> dict[str, str]:
