@@ -28,6 +28,8 @@ from tests.support.samples import sample_snapshot
 from tests.support.standins import RECORDINGS
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 25))
+# By recording, seeds that have found a fault.
+ONCE_FATAL = {"gridengine": (305, 2119, 2267), "htcondor": (1111,)}
 ODD = [
     b"",
     b"-1",
@@ -80,7 +82,7 @@ def test_what_a_batch_system_prints(folder, tmp_path):
     runner.start = lambda argv, env=None: used.append(tuple(argv)) or start(argv, env)
     assert jobmanager.new_provider(runner).collect(runner.now - 3600).jobs
     commands = [argv for argv in used if argv in sound]
-    for seed in range(EXAMPLES):
+    for seed in (*range(EXAMPLES), *ONCE_FATAL.get(folder.name, ())):
         dice = random.Random(seed)
         argv = dice.choice(commands)
         (tmp_path / "mutant").write_bytes(mutant(sound[argv].stdout_file.read_bytes(), dice))

@@ -56,7 +56,7 @@ class AccountingFiles:
     def files(self) -> list[File]:
         """The current one first, and then ever older ones."""
         command = self._runner.start(FILES, self._env)
-        rows = [re.fullmatch(r"(\d+) (\d+) (.*)", line) for line in command.records()]
+        rows = [re.fullmatch(r"(\d{1,20}) (\d{1,20}) (.*)", line) for line in command.records()]
         if not all(rows):
             raise command.failure(CUT_OFF)
         files = [File(int(row[1]), int(row[2]), row[3]) for row in rows if row]

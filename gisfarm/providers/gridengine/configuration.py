@@ -72,6 +72,8 @@ def read_configuration(runner: Runner, resources: dict[str, Resource]) -> Config
         for options in (["-sq", "*"], ["-sconf"], ["-shgrpl"], ["-srqs"])
     ]
     declared, (cluster, *_) = _objects(started[0]), _objects(started[1]).values()
+    if "" in declared:
+        raise started[0].failure(CUT_OFF)
     group_names = _lines_if_any(started[2])
     if not all(re.fullmatch(r"@\S+", name) for name in group_names):
         raise started[2].failure(CUT_OFF)

@@ -111,7 +111,7 @@ def _instance(command: Command, text: str) -> Instance:
     fields = dict(found)
     queue, _, host = fields.get("name", "").partition("@")
     slots, used = whole(fields.get("slots_total")), whole(fields.get("slots_used"))
-    if not host or slots is None or used is None:
+    if not (queue and host) or slots is None or used is None:
         raise command.failure(CUT_OFF)
     told = (" ".join(unescape(value).split()) for key, value in found if is_message(key))
     return Instance(

@@ -16,6 +16,7 @@ from gisfarm.providers.gridengine.nodes import Hosts, is_usable
 from gisfarm.providers.gridengine.quotas import Quota
 from gisfarm.providers.gridengine.values import MEGABYTE, items_of, whole
 
+_CPU_LIMITS = ("h_cpu", "s_cpu")
 _MEMORY_LIMITS = ("h_vmem", "s_vmem")
 
 
@@ -44,7 +45,7 @@ def queue_of(
         node_names=tuple(one.host for one in instances),
         node_shares=tuple(one for one in shares if one not in hosts.whole),
         max_wall_seconds=loosest(time_limit),
-        max_cpu_seconds=loosest(lambda one: tightest(whole(one["h_cpu"]), whole(one["s_cpu"]))),
+        max_cpu_seconds=loosest(lambda one: tightest(*map(whole, map(one.get, _CPU_LIMITS)))),
         max_memory_mb=loosest(
             lambda one: tightest(*(whole(one.get(key), MEGABYTE) for key in _MEMORY_LIMITS))
         ),

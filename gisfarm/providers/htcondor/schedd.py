@@ -18,7 +18,9 @@ from gisfarm.runner import Runner
 from gisfarm.runner.base import CUT_OFF
 
 FACTORY_ATTRIBUTES = ("ClusterId", "TotalSubmitProcs", "JobMaterializeNextProcId")
-EVALUATED_ROW = re.compile(rf"(\d+) (\d+)((?: (?:-?\d+|undefined|error)){{{len(EVALUATED)}}}) *")
+EVALUATED_ROW = re.compile(
+    rf"(\d+) (\d+)((?: (?:-?\d{{1,20}}|undefined|error)){{{len(EVALUATED)}}}) *"
+)
 TOTAL = re.compile(r"(\d+) jobs?;")
 _HAS_ENDED = f"JobStatus == {jobs.REMOVED} || JobStatus == {jobs.COMPLETED}"
 _NOT_INSTALLED = 127
