@@ -61,6 +61,7 @@ def publish_the_demo(root):
     queues = json.loads(root.run("gisfarm", "queues", "--json"))
     assert {queue["site"] for queue in queues} == {"PACKAGED"}
     assert "belongs to another user" in root.run("gisfarm", "directory", "status", expect=1)
+    assert "run this as that user" in root.run("gisfarm", "history", "summary")
     assert "jobmanager-slurm-long" in root.gisfarm("match", "--cpus", "4", "--walltime", "2h")
 
 

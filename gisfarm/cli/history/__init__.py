@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 
+from gisfarm.cli import warn
 from gisfarm.cli.history import changes, export, imports, summary, usage
 from gisfarm.config import load_settings
+from gisfarm.directory.target import belongs_to_another_user
 
 ACTIONS = {
     "import": (imports, "merge logs and archives into the history"),
@@ -25,5 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    exit_code: int = args.action(args, load_settings(args.config))
+    settings = load_settings(args.config)
+    if belongs_to_another_user(settings):
+        warn("another user runs this site's directory; for its history, run this as that user")
+    exit_code: int = args.action(args, settings)
     return exit_code
