@@ -66,7 +66,9 @@ def _pack(column: list[Any]) -> dict[str, Any]:
     # A value gets the next index when it is first looked up.
     index_of: dict[Any, int] = defaultdict(count().__next__)
     indexes = list(map(index_of.__getitem__, column))
-    return {"values": list(index_of), "at": indexes}
+    # As hexadecimal bytes they are written many times faster than as numbers.
+    at = bytes(indexes).hex() if len(index_of) <= 256 else indexes
+    return {"values": list(index_of), "at": at}
 
 
 def _rows(kind: type[_Row], columns: dict[str, Any], **decoded: list[Any]) -> tuple[_Row, ...]:
@@ -77,8 +79,8 @@ def _rows(kind: type[_Row], columns: dict[str, Any], **decoded: list[Any]) -> tu
             return repeat(kind._field_defaults[name])
         column = columns[name]
         values = decode_column(kind, name, column["values"])
-        if "at" in column:
-            return map(values.__getitem__, column["at"])
+        if at := column.get("at"):
+            return map(values.__getitem__, bytes.fromhex(at) if isinstance(at, str) else at)
         return values * int(column.get("times", 1))
 
     return tuple(map(partial(tuple.__new__, kind), zip(*map(expand, kind._fields))))
