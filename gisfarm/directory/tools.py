@@ -15,10 +15,10 @@ from typing import IO, NamedTuple
 
 from gisfarm.directory.installation import environment_for, find_program
 from gisfarm.directory.target import Target, unreachable
+from gisfarm.pipes import PIPE_BYTES, let_fill, widen
 
 # Older tools take TLS settings only from files and variables that we do not control.
 _OLDEST_VERSION = (2, 5)
-_READ_BYTES = 256 * 1024
 
 
 class Invocation(NamedTuple):
@@ -137,8 +137,12 @@ def tool_output(
 def _chunks(target: Target, descriptor: int) -> Iterator[bytes]:
     waiting = select.poll()
     waiting.register(descriptor, select.POLLIN)
+    widen(descriptor)
+    read = 0
     while waiting.poll(target.timeout_seconds * 1000):
-        if not (chunk := os.read(descriptor, _READ_BYTES)):
+        if not (chunk := os.read(descriptor, PIPE_BYTES)):
             return
         yield chunk
+        read += len(chunk)
+        let_fill(read, len(chunk))
     raise unreachable(target, "timed out")

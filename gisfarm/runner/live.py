@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import re
 import selectors
@@ -18,14 +17,12 @@ from pathlib import Path
 
 from gisfarm.config.jobmanagers import JobManagerSettings
 from gisfarm.model.windows import time_zone
+from gisfarm.pipes import PIPE_BYTES, let_fill, widen
 from gisfarm.runner.base import Command, Runner
 
 _ALWAYS_REMOVED = ("LC_*", "LANG", "LANGUAGE", "COLUMNS", "LINES", "GISFARM_*")
 _REMOTE_SHELLS = {"ssh", "gsissh", "rsh"}
 _MAX_STDERR_BYTES = 64 * 1024
-_READ_BYTES = 1024 * 1024
-# Python names it only from 3.10 on.
-_F_SETPIPE_SZ = 1031
 _SECONDS_TO_DIE = 0.5
 
 
@@ -96,9 +93,8 @@ class LiveCommand(Command):
                 f"cannot be run ({error.strerror})",
                 remedy=f"put the folder of {full_argv[0]} on PATH, or in the jobmanager's 'path'",
             ) from None
-        # With room in its pipe, a command goes on printing while we parse.
-        with contextlib.suppress(OSError):
-            fcntl.fcntl(self._process.stdout or -1, _F_SETPIPE_SZ, _READ_BYTES)
+        assert self._process.stdout
+        widen(self._process.stdout.fileno())
 
     def raw_chunks(self) -> Iterator[bytes]:
         stderr, printed = bytearray(), 0
@@ -141,14 +137,17 @@ class LiveCommand(Command):
         with selectors.PollSelector() as selector:
             for pipe in filter(None, (self._process.stdout, self._process.stderr)):
                 selector.register(pipe, selectors.EVENT_READ)
+            read, data = 0, b""
             while selector.get_map():
                 began = time.monotonic()
+                let_fill(read, len(data))
                 ready = selector.select(self._seconds_left)
                 self._seconds_left -= time.monotonic() - began
                 if self._seconds_left <= 0:
                     raise subprocess.TimeoutExpired(self.argv, self._settings.timeout)
                 for key, _ in ready:
-                    if data := os.read(key.fd, _READ_BYTES):
+                    if data := os.read(key.fd, PIPE_BYTES):
+                        read += len(data)
                         yield key.fileobj is self._process.stdout, data
                     else:
                         selector.unregister(key.fileobj)
