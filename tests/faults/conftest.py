@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from tests.support.command import gisfarm
+from tests.support.command import gisfarm, wait_for
 from tests.support.published import assert_holds_the_farm, comparable
 
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", 5))
@@ -116,6 +116,8 @@ class SlurmFarm(Farm):
         self._reserve(name, "StartTime=now+2days", f"Nodes=n{self._turn % 2 + 1}")
         state = ("State=DRAIN", f"Reason={name}") if self._turn % 3 else ("State=UNDRAIN",)
         run("scontrol", "update", "NodeName=n3", *state)
+        # A node that is put back counts as silent until it has answered.
+        wait_for(lambda: "NOT_RESPONDING" not in run("scontrol", "show", "node", "n3"))
         run("scontrol", "update", f"JobId={','.join(jobs)}", f"JobName={name}")
 
     def _reserve(self, name, *terms):

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from gisfarm.cli import main
-from gisfarm.demo import RECORDING
 from tests.nodes.farm import troubled_snapshot
 from tests.support.standins import RECORDINGS
 from tests.web.conftest import serve  # noqa: F401
@@ -52,5 +51,6 @@ def test_none_is_told_from_unknown(directory, assert_unknown, capsys):
     assert main(["publish", "--replay", str(RECORDINGS / "htcondor")]) == 0
     assert main(["reservations", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == []
-    assert main(["publish", "--replay", str(RECORDING)]) == 0
+    # This recording lacks pbs_rstat.
+    assert main(["publish", "--replay", str(RECORDINGS / "openpbs")]) == 0
     assert_unknown("reservations")

@@ -31,7 +31,12 @@ def printed(*options, **run):
 
 
 def assert_holds_the_farm(server, *options):
-    assert comparable(server.search()) == comparable(printed(*options))
+    def facts(entries):
+        named = comparable(entries).items()
+        return {(dn, name, *values) for dn, own in named for name, values in own.items()}
+
+    held, wanted = facts(server.search()), facts(printed(*options))
+    assert held == wanted, f"surplus: {sorted(held - wanted)}\nmissing: {sorted(wanted - held)}"
 
 
 def stamps(server):
