@@ -148,7 +148,7 @@ def measure(site, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=100_000)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     compileall.compile_dir(CHECKOUT / "gisfarm", quiet=1)
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:

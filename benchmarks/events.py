@@ -109,7 +109,7 @@ def measure_reading(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=100_000, help="of the farm that sends")
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-reading", action="store_true")
     args = parser.parse_args()
     compileall.compile_dir(CHECKOUT / "gisfarm", quiet=1)

@@ -75,7 +75,9 @@ def update(connection: sqlite3.Connection, kind: str, path: str, policy: Policy)
         before = dict(run("SELECT path, stamp FROM files WHERE gone_at IS NULL"))
         stamps = GATEWAYS[kind].list_jobs(folder)
         # No gateway makes a name with control characters or with bytes that are not UTF-8.
-        new = [one for one in stamps if before.get(one) != stamps[one] and one.isprintable()]
+        new = [
+            one for one, stamp in stamps.items() if before.get(one) != stamp and one.isprintable()
+        ]
         spent: dict[int | None, float] = defaultdict(float)
         # A file that has failed before waits for those that have not.
         for one in sorted(new, key=before.__contains__):
@@ -83,7 +85,7 @@ def update(connection: sqlite3.Connection, kind: str, path: str, policy: Policy)
             if spent[owner] <= SECONDS_PER_USER[kind]:
                 _read(connection, GATEWAYS[kind], folder, one, stamps[one], policy)
                 spent[owner] += time.process_time() - started
-        gone = before.keys() - stamps.keys()
+        gone = [one for one in before if one not in stamps]
         for one in gone:
             run("REPLACE INTO files (path, gone_at) VALUES (?, ?)", (one, now))
             run(_DROP_DESCRIPTION, (one,))
