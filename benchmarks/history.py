@@ -63,12 +63,13 @@ def write_ccjl(path, jobs):
 
 
 def cost(*command, state):
-    """CPU seconds and peak megabytes of a command."""
+    """CPU seconds, peak megabytes and wall seconds of a command."""
+    began = time.perf_counter()
     env = {**os.environ, "GISFARM_STATE_DIR": str(state)}
     process = subprocess.Popen(list(map(str, command)), env=env, stdout=subprocess.DEVNULL)
     _, process.returncode, usage = os.wait4(process.pid, 0)
     assert process.returncode == 0, command
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, time.perf_counter() - began
 
 
 def round_trip(folder, name, jobs):
@@ -84,14 +85,16 @@ def show_round_trips(folder, jobs):
     sizes = {"none": 0, "tenth": jobs // 10, "full": jobs}
     costs = [round_trip(folder, name, size) for name, size in sizes.items()]
     convert = ("--idkvp", "--ifs", "|", "--ips", ":", "--ojson", "cat", folder / "full.ccjl")
-    miller_seconds, miller_mb = cost("mlr", *convert, state=folder)
+    miller_seconds, miller_mb, miller_wall = cost("mlr", *convert, state=folder)
     print(
-        f"{jobs:,} CCJL lines; Miller converts them in {miller_seconds:.1f} s, {miller_mb:.0f} MB"
+        f"{jobs:,} CCJL lines; Miller converts them in {miller_seconds:.1f} s "
+        f"({miller_wall:.1f} s on the clock), {miller_mb:.0f} MB (target for the import: 1.5 x)"
     )
-    for what, (fixed, _), (small, _), (seconds, megabytes) in zip(("import", "export"), *costs):
+    for what, (fixed, *_), (small, *_), full in zip(("import", "export"), *costs):
+        seconds, megabytes, wall = full
         print(
-            f"  {what}: {seconds:.1f} s, {seconds / miller_seconds:.2f} x Miller; "
-            f"{megabytes:.0f} MB (target: under 200); "
+            f"  {what}: {seconds:.1f} s, {seconds / miller_seconds:.2f} x Miller "
+            f"({wall / miller_wall:.2f} x on the clock); {megabytes:.0f} MB (target: under 200); "
             f"{(seconds - fixed) / (small - fixed):.1f} x a tenth of the lines (linear: 10)"
         )
     print(f"  on disk: {(folder / 'full/history.sqlite3').stat().st_size / jobs:.0f} bytes a job")

@@ -1,4 +1,4 @@
-"""The wait estimates against their targets: `python -m benchmarks.waits [TRACE...]`.
+"""The wait estimates against their targets: `python -m benchmarks.waits [--cost-only] [TRACE...]`.
 
 Each trace is scored as `gisfarm waits score` does it: whole, and then its earlier and later half
 of the scored jobs apart, to show that no single episode carries the result. By default the traces
@@ -109,7 +109,7 @@ def fill_history(settings):
             )
 
 
-def cost(settings, run_seconds):
+def cost(settings):
     fill_history(settings)
     chance = random.Random(1)
     submits = sorted(NOON - chance.randrange(1, WEEK) for _ in range(100_000))
@@ -124,7 +124,7 @@ def cost(settings, run_seconds):
         for number, submit_time in enumerate(submits)
     ]
     before, plain, costs, rewritten = (), (), [], []
-    for run in range(6):
+    for run in range(8):
         now, starting = NOON + 300 * run, slice(5000 * run, 5000 * (run + 1))
         jobs[starting] = [j._replace(state="running", start_time=now - 9) for j in jobs[starting]]
         # As from a provider, no job is the same object as in the run before.
@@ -137,8 +137,7 @@ def cost(settings, run_seconds):
     steady = statistics.median(costs[1:])
     print(f"First run, which replays the history: {costs[0]:.2f} s of CPU")
     print(f"Jobs rewritten for their expected start alone: at most {max(rewritten)} in a run")
-    figure = f"{steady:.3f} s of CPU, {steady / run_seconds:.1%} of {run_seconds} s"
-    return verdict("Steady run", figure, "5% or less", steady <= 0.05 * run_seconds)
+    return verdict("Steady run", f"{steady:.3f} s of CPU", "under 0.15 s", steady < 0.15)
 
 
 def timed_run(snapshot, before, settings=None):
@@ -163,16 +162,16 @@ def timed_run(snapshot, before, settings=None):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("traces", nargs="*", type=Path)
-    parser.add_argument("--run-seconds", type=float, default=4.8, help="from benchmarks.publish")
+    parser.add_argument("--cost-only", action="store_true", help="score no traces")
     args = parser.parse_args()
     paths = args.traces or sorted((CHECKOUT.parent / "shared/public/traces").glob("*.swf.gz"))
     gc.disable()  # As in `publish`.
-    if not paths:
+    if not (paths or args.cost_only):
         print("No traces were found, so accuracy is not scored: name SWF files as arguments.")
-    met = accuracy(paths) if paths else []
+    met = accuracy(paths) if paths and not args.cost_only else []
     with tempfile.TemporaryDirectory() as folder:
         os.environ["GISFARM_STATE_DIR"] = folder
-        met.append(cost(Settings(), args.run_seconds))
+        met.append(cost(Settings()))
     return 0 if all(met) else 1
 
 

@@ -25,6 +25,7 @@ from gisfarm.errors import GisfarmError
 from gisfarm.history.database import RECORD_COLUMNS, from_columns
 from gisfarm.history.queries import Selection, published_clusters
 from gisfarm.history.record import JobRecord
+from gisfarm.history.steps import DAY
 from gisfarm.history.store import History
 from gisfarm.state import open_private
 
@@ -148,7 +149,7 @@ def _obstacle(job: JobRecord, now: int) -> str | None:
         return "no measured CPU time"
     if not job.start_time or not job.end_time:
         return "no known start or end"
-    if not 0 < job.start_time <= job.end_time <= now + 86400 or (job.run_seconds or 0) < 0:
+    if not 0 < job.start_time <= job.end_time <= now + DAY or (job.run_seconds or 0) < 0:
         return "an end before the start, or in the future"
     return None if _value(job.local_id) else "an id that is too long"
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
 from typing import Any
 
 from gisfarm.database import Format
@@ -130,8 +129,11 @@ def _insert_columns(connection: sqlite3.Connection, columns: dict[str, Sequence[
     # The transaction undoes a failure. OR FAIL spares each statement a journal of its own.
     head, width = f"INSERT OR FAIL INTO jobs ({', '.join(filled)}) VALUES ", len(filled)
     row = f"({','.join('?' * width)})"
-    values = chain.from_iterable(zip(*filled.values()))
-    while some := tuple(islice(values, width * _ROWS_PER_STATEMENT)):
+    values = [None] * (width * len(columns["source"]))
+    for position, column in enumerate(filled.values()):
+        values[position::width] = column
+    for at in range(0, len(values), width * _ROWS_PER_STATEMENT):
+        some = values[at : at + width * _ROWS_PER_STATEMENT]
         connection.execute(head + ",".join([row] * (len(some) // width)), some)
 
 

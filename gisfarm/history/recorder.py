@@ -12,6 +12,7 @@ from gisfarm.history.changes import drop_changes_before, note_changes
 from gisfarm.history.queries import published_clusters
 from gisfarm.history.record import JobRecord, Source
 from gisfarm.history.samples import add_sample, drop_samples_before
+from gisfarm.history.steps import DAY
 from gisfarm.history.store import DEMO, History, history_path, open_history
 from gisfarm.model import FinishedJob, GridIdentity, Snapshot
 from gisfarm.model.lifecycle import Lifecycle
@@ -25,8 +26,6 @@ _END_FIELDS = (
 )
 _END_COLUMNS = ", ".join(("local_id", "submit_time", *_END_FIELDS))
 _end_of = attrgetter(*_END_FIELDS)
-
-_DAY = 86400
 
 
 def record_ended_jobs(settings: Settings, snapshot: Snapshot, lifecycle: Lifecycle) -> None:
@@ -122,7 +121,7 @@ def record_of(cluster: str, source: Source, finished: FinishedJob) -> JobRecord:
 
 def apply_retention(history: History, retention: int | None, now: int) -> None:
     """Called on every run, so that the clock has a past by the time a retention is set."""
-    believed = _believed_time(history, now, min(_DAY, retention // 20) if retention else _DAY)
+    believed = _believed_time(history, now, min(DAY, retention // 20) if retention else DAY)
     if retention:
         history.drop_before(believed - retention)
         drop_samples_before(history, believed - retention)

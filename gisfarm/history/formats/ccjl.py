@@ -78,7 +78,7 @@ class CcjlReader(Reader):
             None, None, None, None, None, None, None, None, None, (), (), None, None, None,
             kind, None, line, None, None,
         )  # fmt: skip
-        return (JobRecord._make(fields),)
+        return (tuple.__new__(JobRecord, fields),)
 
     def _read_with_care(self, line: str) -> Sequence[JobRecord]:
         field = known_values(line).get
