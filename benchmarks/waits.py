@@ -124,7 +124,7 @@ def cost(settings):
         for number, submit_time in enumerate(submits)
     ]
     before, plain, costs, rewritten = (), (), [], []
-    for run in range(8):
+    for run in range(6):
         now, starting = NOON + 300 * run, slice(5000 * run, 5000 * (run + 1))
         jobs[starting] = [j._replace(state="running", start_time=now - 9) for j in jobs[starting]]
         # As from a provider, no job is the same object as in the run before.

@@ -9,12 +9,14 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Callable
+from itertools import compress, count
 from pathlib import Path
 from typing import Any
 
 from gisfarm.errors import StateError
 from gisfarm.frozen import field, mutable
 from gisfarm.model import Snapshot
+from gisfarm.model.codec import encode
 from gisfarm.state import DamagedError, StoredFile
 from gisfarm.waits.estimator import Estimate, Estimator
 from gisfarm.waits.job_estimator import ClassMemory, JobEstimator, Line, Promise, Witness
@@ -60,12 +62,9 @@ class WaitMemory:
 
     def save(self) -> None:
         if self.learnt and self._may_replace:
-            stored = {
-                name: {**vars(one), "estimator": vars(one.estimator), "by_job": _plain(one.by_job)}
-                for name, one in self.learnt.items()
-            }
+            stored = {name: _encode(one) for name, one in self.learnt.items()}
             with contextlib.suppress(StateError):
-                self._file.write(json.dumps(stored, separators=(",", ":")).encode())
+                self._file.write(encode(stored))
 
 
 def memory_folder(state_dir: Path) -> Path:
@@ -85,34 +84,58 @@ def load_memory(path: Path) -> dict[str, QueueMemory]:
     return {name: _decode(one) for name, one in json.loads(stored[1]).items()} if stored else {}
 
 
+def _encode(memory: QueueMemory) -> dict[str, Any]:
+    return {
+        "estimator": vars(memory.estimator),
+        "releases": memory.releases,
+        "import_mark": memory.import_mark,
+        "by_class": _plain(memory.by_job),
+    }
+
+
 def _decode(stored: dict[str, Any]) -> QueueMemory:
     estimator = Estimator(**stored["estimator"])
     histograms = _numbered(stored["estimator"]["histograms"])
     estimator.histograms = {level: _numbered(bins) for level, bins in histograms.items()}
     releases = _numbered(stored["releases"])
-    if "by_job" not in stored:
+    if "by_class" not in stored:
         # Format 1. With no mark, the history is consulted again, for the classes of jobs.
         return QueueMemory(estimator, releases)
-    return QueueMemory(estimator, releases, stored["import_mark"], _job_estimator(stored["by_job"]))
+    return QueueMemory(
+        estimator, releases, stored["import_mark"], _job_estimator(stored["by_class"])
+    )
 
 
 def _plain(by_job: JobEstimator) -> dict[str, Any]:
     """JSON has no keys but strings, so a dictionary is stored as a list of pairs."""
 
-    def weights(witnesses: dict[Any, Witness]) -> list[tuple[Any, list[int]]]:
-        return [(key, one.weights) for key, one in witnesses.items()]
-
     classes = [
         (
             key,
-            {**vars(one), "by_backlog": weights(one.by_backlog), "by_crowd": weights(one.by_crowd)},
+            {
+                **vars(one),
+                "by_backlog": _trimmed(one.by_backlog),
+                "by_crowd": _trimmed(one.by_crowd),
+            },
         )
         for key, one in by_job.classes.items()
     ]
     rest = {
         key: [*one.items()] if isinstance(one, dict) else one for key, one in vars(by_job).items()
     }
-    return {**rest, "classes": classes, "pooled": weights(by_job.pooled)}
+    return {**rest, "classes": classes, "pooled": _trimmed(by_job.pooled)}
+
+
+def _trimmed(witnesses: dict[Any, Witness]) -> list[tuple[Any, int, list[int]]]:
+    """Where waits are long, most weights are leading zeros. Those are only counted."""
+    return [
+        (key, zeros := next(compress(count(), one.weights), 0), one.weights[zeros:])
+        for key, one in witnesses.items()
+    ]
+
+
+def _witnesses(stored: list[Any], make_key: Callable[[Any], Any]) -> dict[Any, Witness]:
+    return {make_key(key): Witness([0] * zeros + weights) for key, zeros, weights in stored}
 
 
 def _job_estimator(stored: dict[str, Any]) -> JobEstimator:
@@ -122,7 +145,7 @@ def _job_estimator(stored: dict[str, Any]) -> JobEstimator:
     return JobEstimator(
         seen_until=stored["seen_until"],
         classes=by_class("classes", _class_memory),
-        pooled={tuple(levels): Witness(weights) for levels, weights in stored["pooled"]},
+        pooled=_witnesses(stored["pooled"], tuple),
         corrections={tuple(size): value for size, value in stored["corrections"]},
         scores=dict(stored["scores"]),
         scored_from=stored["scored_from"],
@@ -136,8 +159,8 @@ def _job_estimator(stored: dict[str, Any]) -> JobEstimator:
 
 def _class_memory(stored: dict[str, Any]) -> ClassMemory:
     own = ClassMemory(**stored)
-    own.by_backlog = {level: Witness(weights) for level, weights in stored["by_backlog"]}
-    own.by_crowd = {level: Witness(weights) for level, weights in stored["by_crowd"]}
+    own.by_backlog = _witnesses(stored["by_backlog"], int)
+    own.by_crowd = _witnesses(stored["by_crowd"], int)
     own.promises = [one and Promise._make(one) for one in stored["promises"]]
     return own
 

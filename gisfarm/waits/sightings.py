@@ -158,16 +158,19 @@ def _replayed(present: Poll, sighting: Sighting, records: Iterable[JobRecord]) -
 
 def _view(memory: QueueMemory, sighting: Sighting, now: int, since: int) -> Poll:
     """The starts from `since` on, and the waiting jobs. A released job counts as submitted anew."""
-    waiting = {job_class: [*times] for job_class, times in sighting.idle_submit_times.items()}
     releases = {**memory.releases, **dict.fromkeys(sighting.released_submit_times, now)}
     started: dict[JobClass, list[Start]] = {}
+    about_to_start: dict[JobClass, list[int]] = {}
     for job in chain(sighting.active, sighting.finished):
         if job.start_time is not None and job.start_time >= since and job.submit_time is not None:
             job_class = class_of(job.cpus, job.gpus, job.time_limit_seconds)
             if job.start_time >= now:
-                waiting.setdefault(job_class, []).append(job.submit_time)
+                about_to_start.setdefault(job_class, []).append(job.submit_time)
             elif (submit_time := releases.get(job.submit_time, job.submit_time)) <= job.start_time:
                 started.setdefault(job_class, []).append(Start(submit_time, job.start_time))
+    waiting = dict(sighting.idle_submit_times)
+    for job_class, times in about_to_start.items():
+        waiting[job_class] = waiting.get(job_class, []) + times
     if releases:
         still_waiting = releases.keys() & chain.from_iterable(waiting.values())
         memory.releases = {time: releases[time] for time in still_waiting}
