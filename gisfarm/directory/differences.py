@@ -67,7 +67,7 @@ def compare_with_directory(
     # Of 100,000 jobs and nodes, little is kept: the DN, a hash, and the attributes' names.
     held_items: _Held = {}
     name_sets: dict[tuple[str, ...], tuple[str, ...]] = {}
-    for dn, attributes in found.drain():
+    for dn, attributes in found.rest():
         if (key := key_of(dn)) in fixed:
             held[key] = Digester()(attributes)
         else:

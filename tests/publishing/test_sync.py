@@ -5,7 +5,7 @@ import time
 import pytest
 
 from gisfarm.config import Settings, load_settings
-from gisfarm.directory import client, tools
+from gisfarm.directory import client, readback, tools
 from gisfarm.directory.ledger import Ledgers, Origin
 from gisfarm.directory.sync import JobSet, RefusedError, Synchronizer
 from gisfarm.directory.target import writing_target
@@ -205,6 +205,18 @@ def test_a_batch_overtakes_only_one_that_it_does_not_depend_on(
     monkeypatch.setattr(client, "BATCH_CHANGES", 8)
     assert list(writer.apply(changes)) == [(1, []), (1, [])]
     assert begun == (changes[::-1] if second == "unrelated" else changes)
+
+
+def test_a_read_back_finds_the_odd_ones_among_many(publish, directory, monkeypatch):
+    monkeypatch.setattr(readback, "_BLOCK_RECORDS", 4)
+    jobs = [sample_job(str(n)) for n in range(20)]
+    publish(jobs=jobs)
+    before = stamps(directory)
+    publish(jobs=[*jobs[:6], *jobs[7:19], sample_job("19", name="other")], verify_every=0)
+    written = {dn for dn, stamp in stamps(directory).items() if stamp != before[dn]}
+    assert publish.dn("(farmLocalJobID=19)") in written
+    assert sum(dn.startswith("farmLocalJobID") for dn in written) == 1
+    assert publish.is_exact()
 
 
 def test_a_refusal_after_an_edit_by_hand_is_mended_in_the_same_run(publish, directory):
