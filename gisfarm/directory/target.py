@@ -103,13 +103,25 @@ def belongs_to_another_user(settings: Settings) -> bool:
     if instance.is_closed():
         return True
     # Under the site's settings, each user has a state folder, but there is only one port.
-    if settings.source != SYSTEM_FILE or instance.last_launch():
-        return False
+    is_shared = settings.source == SYSTEM_FILE and not settings.ldap.url
+    return is_shared and not instance.pid() and _port_has_farm_schema(settings)
+
+
+def _port_has_farm_schema(settings: Settings) -> bool:
+    """BDII has the same port by default."""
     import socket
 
-    with socket.socket() as probe:
-        probe.settimeout(settings.ldap.timeout)
-        return probe.connect_ex(("127.0.0.1", settings.directory.port)) == 0
+    from gisfarm.directory.client import client_for
+    from gisfarm.directory.subschema import read_subschema
+
+    port, seconds = settings.directory.port, settings.ldap.timeout
+    try:
+        # This finds a closed port much sooner than a search does.
+        socket.create_connection(("127.0.0.1", port), seconds).close()
+        target = Target(f"ldap://127.0.0.1:{port}", timeout_seconds=seconds)
+        return "farmqueue" in read_subschema(client_for(target))
+    except (OSError, DirectoryError):
+        return False
 
 
 def private_target(settings: Settings) -> Target:
