@@ -20,11 +20,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.publish import churn, show, timed, timed_publish
+from benchmarks.publish import churn, loaded_slurm, show, timed, timed_publish
 from gisfarm.gateway_helper.handover import SECONDS_PER_USER
 from tests.support.command import CHECKOUT
 from tests.support.directory import PrivateDirectory
-from tests.support.slurm import SlurmLab
 
 SAMPLES = CHECKOUT / "tests/grid/samples"
 SUBJECTS = 500
@@ -85,8 +84,8 @@ class Site:
     """One Slurm, published plainly into one directory and with its gateway into another."""
 
     def __init__(self, size, folder, stack):
-        self._slurm = slurm = stack.enter_context(SlurmLab())
-        self._running, self._waiting = fill(slurm, size)
+        self._slurm, self._waiting = loaded_slurm(size, stack)
+        self._running = self._slurm.run("squeue", "-h", "-t", "R", "-o", "%i").split()
         self._control = ControlFolder(folder / "control")
         self._plain = stack.enter_context(PrivateDirectory(folder / "plain", ""))
         self.directory = stack.enter_context(
@@ -117,14 +116,6 @@ class Site:
 
     def publish_with_grid(self):
         return timed_publish({**self._slurm.env, **self.directory.env})
-
-
-def fill(slurm, size):
-    """The ids of four jobs that fill the nodes, and of the others, which wait."""
-    running = [slurm.submit("-p", "long", "-c", 16, "-w", on) for on in ("n1", "n2", "n3", "n3")]
-    for job in running:
-        slurm.wait_for_state(job, "RUNNING")
-    return running, slurm.load(size - len(running))
 
 
 def measure(site, rounds):

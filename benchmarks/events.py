@@ -19,8 +19,7 @@ from contextlib import ExitStack
 from itertools import count, islice
 from pathlib import Path
 
-from benchmarks.arc import fill
-from benchmarks.publish import CHANGED, churn, show, timed_publish
+from benchmarks.publish import CHANGED, churn, loaded_slurm, show, timed_publish
 from gisfarm.config import Settings
 from gisfarm.config.events import EventSettings
 from gisfarm.events.sender import emit_events
@@ -31,7 +30,6 @@ from tests.support.command import CHECKOUT, GISFARM
 from tests.support.directory import PrivateDirectory
 from tests.support.mosquitto import Mosquitto
 from tests.support.samples import NOON, sample_farm, sample_job, sample_snapshot
-from tests.support.slurm import SlurmLab
 
 JOBS = 4000
 
@@ -82,8 +80,7 @@ def measure_sending(size, rounds, folder):
     # As in the command.
     gc.disable()
     with ExitStack() as stack:
-        slurm = stack.enter_context(SlurmLab())
-        _, waiting = fill(slurm, size)
+        slurm, waiting = loaded_slurm(size, stack)
         env = {**slurm.env, **stack.enter_context(PrivateDirectory(folder / "state", "")).env}
         timed_publish(env)
         broker = Mosquitto(folder / "broker")
