@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 # RFC 2849 also allows control characters, but they would reach an admin's terminal.
@@ -79,11 +79,6 @@ def format_change(change: Change) -> str:
 
 def _format_attributes(attributes: Attributes) -> str:
     return "".join([format_line(name, one) for name, many in attributes.items() for one in many])
-
-
-def parse_entries(lines: Iterable[str]) -> Iterator[Entry]:
-    """`parse_ldif` for lines, with or without their line ends."""
-    return parse_ldif("\n".join(line.rstrip("\r\n") for line in lines))
 
 
 def parse_ldif(text: str) -> Iterator[Entry]:

@@ -19,7 +19,7 @@ from gisfarm.cycle.overrides import apply_overrides
 from gisfarm.demo import RECORDING
 from gisfarm.errors import CollectionError
 from gisfarm.history.recorder import record_ended_jobs
-from gisfarm.ldif import parse_dn, parse_entries
+from gisfarm.ldif import parse_dn, parse_ldif
 from gisfarm.model import FinishedJob
 from gisfarm.model.lifecycle import Lifecycle
 from gisfarm.schemas.tree import format_trees
@@ -95,7 +95,7 @@ def test_what_a_batch_system_prints(folder, tmp_path):
             record_ended_jobs(Settings(), snapshot, ends)
             schemas = ["farm"] if seed % 10 else ["glue2", "glue1"]
             text = "".join(format_trees(Settings(), [snapshot], schemas))
-            dns = [parse_dn(entry.dn) for entry in parse_entries(text.split("\n"))]
+            dns = [parse_dn(entry.dn) for entry in parse_ldif(text)]
             assert len(dns) == len(set(dns)), (seed, argv)
 
 
