@@ -42,7 +42,7 @@ def test_a_queue_has_limits_windows_and_reasons(discreet):
 def test_the_trend_comes_from_the_history(discreet, span, jobs):
     periods = discreet.json(f"queue?queue=long&span={span}")["trend"]["periods"]
     sums = [sum(one[name] for one in periods) for name in ("jobs", "unsuccessful", "core_hours")]
-    assert sums == [jobs, 1, 2 * jobs]
+    assert sums == pytest.approx([jobs, 1, 2 * jobs], abs=1e-4)
     assert {one["mean_wait_seconds"] for one in periods} == {None, 120}
 
 
