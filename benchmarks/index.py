@@ -26,8 +26,9 @@ from pathlib import Path
 
 from benchmarks.matching import JDL, entries_of
 from gisfarm.config.settings import Settings
+from gisfarm.directory.choice import private_target
 from gisfarm.directory.connection import connect
-from gisfarm.directory.target import Target, private_target
+from gisfarm.directory.target import Target
 from gisfarm.slapd.server import start
 from tests.directory.farms import change_queues, queue_entry, site_entries, stamp
 from tests.support.command import wait_for

@@ -14,9 +14,9 @@ from gisfarm.config.directory import parse_subject
 from gisfarm.config.ldap import parse_url
 from gisfarm.config.settings import Settings
 from gisfarm.config.values import parse_name, parse_port
+from gisfarm.directory.choice import belongs_to_another_user
 from gisfarm.directory.installation import GLUE_REMEDY
 from gisfarm.directory.instance import Instance
-from gisfarm.directory.target import belongs_to_another_user
 from gisfarm.errors import EXIT_FAILED, EXIT_OK, UsageError
 from gisfarm.formats import duration, iso_time, shown
 from gisfarm.slapd.config import site_config_ldif, site_slapd_conf, site_upgrade_ldif

@@ -11,11 +11,11 @@ from gisfarm.config import Settings
 from gisfarm.config.settings import SchemaName
 from gisfarm.cycle import Request
 from gisfarm.cycle.observation import Observation
+from gisfarm.directory.choice import writing_target
 from gisfarm.directory.client import FullError, Writer
 from gisfarm.directory.installation import GLUE_REMEDY, find_glue_schemas
 from gisfarm.directory.ledger import Ledger, Ledgers, Origin
 from gisfarm.directory.sync import JobSet, Plan, RefusedError, Synchronizer
-from gisfarm.directory.target import writing_target
 from gisfarm.errors import ConfigError, DirectoryError, GisfarmError
 from gisfarm.frozen import replace
 from gisfarm.ldif import format_change

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Optional, TypeVar
 
 from gisfarm.attributes import JOB, JOBMANAGER, NODE, QUEUE, Kind
 from gisfarm.config.settings import Settings
+from gisfarm.directory.choice import reading_targets
 from gisfarm.directory.client import Search, escape_filter_value, search
 from gisfarm.directory.names import GRID, site_dn
 from gisfarm.directory.records import (
@@ -24,7 +25,7 @@ from gisfarm.directory.records import (
     queue_of,
     records_of,
 )
-from gisfarm.directory.target import Target, reading_targets
+from gisfarm.directory.target import Target
 from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Entry
 from gisfarm.subjects import spelled

@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from gisfarm.attributes import KINDS
 from gisfarm.config.ldap import parse_url
 from gisfarm.config.settings import Settings
+from gisfarm.directory.choice import writing_target
 from gisfarm.directory.client import Search, client_for, search
 from gisfarm.directory.connection import connect
 from gisfarm.directory.instance import Instance
 from gisfarm.directory.names import GLUE, GRID, site_dn
 from gisfarm.directory.reader import Reader
 from gisfarm.directory.subschema import farm_gaps, read_subschema
-from gisfarm.directory.target import NO_SUCH_OBJECT, Target, refusal, writing_target
+from gisfarm.directory.target import NO_SUCH_OBJECT, Target, refusal
 from gisfarm.directory.tools import find_tool
 from gisfarm.errors import DirectoryError, Finding, GisfarmError
 from gisfarm.formats import duration

@@ -22,12 +22,13 @@ from urllib.parse import quote, urlsplit
 
 from gisfarm.config.directory import DirectorySettings, ReplicaSettings
 from gisfarm.config.settings import Settings
+from gisfarm.directory.choice import belongs_to_another_user, private_target
 from gisfarm.directory.client import Search, Writer
 from gisfarm.directory.differences import deletions
 from gisfarm.directory.installation import Slapd, environment_for, find_slapd
 from gisfarm.directory.instance import PID_NAME, SOCKET_NAME, Instance, Launch, schema_digest
 from gisfarm.directory.names import GLUE, GRID
-from gisfarm.directory.target import belongs_to_another_user, private_target, refusal
+from gisfarm.directory.target import refusal
 from gisfarm.errors import DirectoryError, UsageError
 from gisfarm.ldif import Change
 from gisfarm.slapd.config import PrivateConfig, address_limit, private_config

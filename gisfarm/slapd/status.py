@@ -10,13 +10,14 @@ from typing import Literal, NamedTuple, Optional
 
 from gisfarm.config.directory import ReplicaSettings
 from gisfarm.config.settings import Settings
+from gisfarm.directory.choice import private_target
 from gisfarm.directory.client import Client, Search, client_for, search
 from gisfarm.directory.instance import Instance, Launch
 from gisfarm.directory.names import GRID, site_dn
 from gisfarm.directory.reader import Reader
 from gisfarm.directory.records import parse_time, place_of
 from gisfarm.directory.subschema import Subschema, read_subschema
-from gisfarm.directory.target import Target, private_target
+from gisfarm.directory.target import Target
 from gisfarm.errors import GisfarmError
 from gisfarm.slapd.index import Branch, Copy, branches_of, replica_from_json, source_target
 

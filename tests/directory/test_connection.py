@@ -7,8 +7,9 @@ import pytest
 
 from gisfarm.config import load_settings
 from gisfarm.config.ldap import parse_url
+from gisfarm.directory.choice import reading_targets, writing_target
 from gisfarm.directory.connection import connect
-from gisfarm.directory.target import Target, reading_targets, writing_target
+from gisfarm.directory.target import Target
 from gisfarm.directory.tools import ToolError, find_tool, tool_invocation, tool_output
 from gisfarm.errors import ConfigError, DirectoryError, UsageError
 from tests.support.certificates import Authority

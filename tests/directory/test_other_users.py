@@ -13,7 +13,7 @@ def complaints(tmp_path, monkeypatch, capsys):
     file = tmp_path / "system.yaml"
     file.touch()
     monkeypatch.setenv("GISFARM_CONFIG", str(file))
-    monkeypatch.setattr("gisfarm.directory.target.SYSTEM_FILE", file)
+    monkeypatch.setattr("gisfarm.directory.choice.SYSTEM_FILE", file)
 
     def run(server, *arguments, settings=""):
         file.write_text(f"directory: {{port: {server.url.split(':')[2]}}}\n{settings}", "utf-8")

@@ -6,9 +6,9 @@ import pytest
 
 from gisfarm.config import Settings, load_settings
 from gisfarm.directory import client, readback, tools
+from gisfarm.directory.choice import writing_target
 from gisfarm.directory.ledger import Ledgers, Origin
 from gisfarm.directory.sync import JobSet, RefusedError, Synchronizer
-from gisfarm.directory.target import writing_target
 from gisfarm.errors import DirectoryError
 from gisfarm.ldif import Change, Entry
 from gisfarm.model import GridIdentity, Queue

@@ -7,7 +7,7 @@ import argparse
 from gisfarm.cli import warn
 from gisfarm.cli.history import changes, export, imports, summary, usage
 from gisfarm.config import load_settings
-from gisfarm.directory.target import belongs_to_another_user
+from gisfarm.directory.choice import belongs_to_another_user
 
 ACTIONS = {
     "import": (imports, "merge logs and archives into the history"),
