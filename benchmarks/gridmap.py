@@ -24,7 +24,6 @@ from tests.support.slurm import SlurmLab
 SUBJECTS = 50_000
 QUEUES = 50
 RUNS = 3
-TARGET_SECONDS = 1.0
 
 
 class Cost(NamedTuple):
@@ -87,7 +86,7 @@ def main():
     for name, cost in steady.items():
         line = f"{name:19} first run {first[name].seconds:5.1f} s, steady {cost.seconds:.2f} s"
         if cost is not base:
-            line += f", adds {cost.seconds - base.seconds:.2f} s (target: {TARGET_SECONDS:g} s)"
+            line += f", adds {cost.seconds - base.seconds:.2f} s"
             line += f"; CPU added: gisfarm {cost.cpu_seconds - base.cpu_seconds:.2f} s"
             line += f", slapd {cost.slapd_cpu_seconds - base.slapd_cpu_seconds:.2f} s"
         print(line)

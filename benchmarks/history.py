@@ -1,4 +1,4 @@
-"""The history against its targets: `python -m benchmarks.history [JOBS]`.
+"""The history's speed: `python -m benchmarks.history [JOBS]`.
 
 A file of a million CCJL lines (500 users, 20 queues, a year) is imported and exported by the real
 commands, and converted to JSON by Miller. Times are CPU seconds and memory is the peak resident
@@ -88,13 +88,13 @@ def show_round_trips(folder, jobs):
     miller_seconds, miller_mb, miller_wall = cost("mlr", *convert, state=folder)
     print(
         f"{jobs:,} CCJL lines; Miller converts them in {miller_seconds:.1f} s "
-        f"({miller_wall:.1f} s on the clock), {miller_mb:.0f} MB (target for the import: 1.5 x)"
+        f"({miller_wall:.1f} s on the clock), {miller_mb:.0f} MB"
     )
     for what, (fixed, *_), (small, *_), full in zip(("import", "export"), *costs):
         seconds, megabytes, wall = full
         print(
             f"  {what}: {seconds:.1f} s, {seconds / miller_seconds:.2f} x Miller "
-            f"({wall / miller_wall:.2f} x on the clock); {megabytes:.0f} MB (target: under 200); "
+            f"({wall / miller_wall:.2f} x on the clock); {megabytes:.0f} MB; "
             f"{(seconds - fixed) / (small - fixed):.1f} x a tenth of the lines (linear: 10)"
         )
     print(f"  on disk: {(folder / 'full/history.sqlite3').stat().st_size / jobs:.0f} bytes a job")
@@ -120,7 +120,7 @@ def show_publishing(folder):
             slurm.run("scancel", *(waiting.pop() for _ in range(50)))
             for directory in (empty, full) if turn % 2 else (full, empty):
                 costs[directory].append(publishing_cost(directory))
-    print("A steady publish, with an empty history and with the full one (target: under 1.10 x)")
+    print("A steady publish, with an empty history and with the full one")
     for what, without, with_history in zip(("wall", "CPU"), zip(*costs[empty]), zip(*costs[full])):
         low, high = statistics.median(without), statistics.median(with_history)
         print(f"  {what}: {low:.3f} s and {high:.3f} s, {high / low:.2f} x")
@@ -181,12 +181,12 @@ def show_sampling(folder):
 
 def show_recording_and_queries(folder):
     gc.disable()  # As in `publish`.
-    print("Recording 2,500 ended jobs (target: under 0.1 s)")
+    print("Recording 2,500 ended jobs")
     for name in ("empty", "full"):
         os.environ["GISFARM_STATE_DIR"] = str(folder / name)
         medians = map(statistics.median, zip(*map(recording_seconds, range(ROUNDS))))
         print(f"  {name} history: {in_words(medians)}")
-    print("Queries (target: under 1 s)")
+    print("Queries")
     with open_history(Settings()) as history:
         for what, query, *arguments in (
             ("one job", queries.recent_jobs, Selection(local_id="10000007")),

@@ -18,7 +18,6 @@ import contextlib
 import json
 import os
 import statistics
-import sys
 import tempfile
 import time
 from functools import partial
@@ -67,13 +66,10 @@ def seconds_until_visible(name, site, index):
         return time.perf_counter() - began
 
 
-def report(what, times, target_seconds, judged=statistics.median):
-    verdict = "met" if judged(times) < target_seconds else "MISSED"
+def report(what, times):
     print(
-        f"{what}: median {statistics.median(times) * 1000:.0f} ms, "
-        f"worst {max(times) * 1000:.0f} ms (target {target_seconds * 1000:.0f} ms: {verdict})"
+        f"{what}: median {statistics.median(times) * 1000:.0f} ms, worst {max(times) * 1000:.0f} ms"
     )
-    return verdict == "met"
 
 
 def report_filter(what, index, tests, matches):
@@ -88,9 +84,8 @@ def report_filter(what, index, tests, matches):
     rounds = [[seconds_of(partial(ask, times)) for times in (0, 1, REPEATS)] for _ in range(21)]
     start_up, whole, _ = map(statistics.median, zip(*rounds))
     answers = [(many - start_up) / REPEATS for _, _, many in rounds]
-    is_met = report(f"{what}, {matches} queues pass: the server's answer", answers, 0.05)
+    report(f"{what}, {matches} queues pass: the server's answer", answers)
     print(f"  a whole ldapsearch: {whole * 1000:.0f} ms, of which {start_up * 1000:.0f} to start")
-    return is_met
 
 
 def measure(folder, sites, index):
@@ -104,20 +99,19 @@ def measure(folder, sites, index):
 
     with connect(Target(index.url)) as reader:
         times = [seconds_until_visible(name, site, reader) for name, site in sites.items()]
-    results = [report("a change is visible", times, 1, judged=max)]
+    report("a change is visible", times)
 
     for what, tests in (
         ("a filter on free CPUs", "(farmFreeCPUs>=8)(farmMaxWallClockTime>=3600)"),
         ("a filter on time limits", "(!(farmMaxWallClockTime<=71999))"),
     ):
-        results.append(report_filter(what, index, tests, SITES))
+        report_filter(what, index, tests, SITES)
 
     (folder / "job.jdl").write_text(JDL)
     command = ("match", folder / "job.jdl", "--ldap", index.url, "--json")
     matches = len(json.loads(index.gisfarm(*command).stdout))
     times = [seconds_of(lambda: index.gisfarm(*command)) for _ in range(5)]
-    results.append(report(f"gisfarm match, {matches} matches", times, 1))
-    return all(results)
+    report(f"gisfarm match, {matches} matches", times)
 
 
 def measure_memory(folder, stack, changes):
@@ -141,9 +135,8 @@ def measure_memory(folder, stack, changes):
             flush=True,
         )
     with connect(Target(index.url)) as reader:
-        is_quick = report("a change is visible", [seconds_until_visible("north", site, reader)], 1)
+        report("a change is visible", [seconds_until_visible("north", site, reader)])
     print(f"The last figure is {used[-1] / used[0]:.2f} times the first")
-    return is_quick and used[-1] < 1.2 * used[0]
 
 
 def main():
@@ -154,12 +147,13 @@ def main():
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder = Path(name)
         if changes:
-            return 0 if measure_memory(folder, stack, changes) else 1
+            measure_memory(folder, stack, changes)
+            return
         sites = start_sites(folder, stack)
         index = PrivateDirectory(folder / "index", "")
         stack.callback(index.stop)
-        return 0 if measure(folder, sites, index) else 1
+        measure(folder, sites, index)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

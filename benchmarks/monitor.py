@@ -55,16 +55,16 @@ def fill(jobs):
     store_reports(datagram(f"job{n}", report(n, "Succeeded")) for n in range(jobs))
 
 
-def show(name, figure, target=""):
-    print(f"{name:<52}{figure:>26}   {target and 'target: ' + target}", flush=True)
+def show(name, figure):
+    print(f"{name:<52}{figure:>26}", flush=True)
 
 
 @contextlib.contextmanager
-def timed(name, target=""):
+def timed(name):
     started, used = time.perf_counter(), time.process_time()
     yield
     elapsed, used = time.perf_counter() - started, time.process_time() - used
-    show(name, f"{elapsed:.3f} s ({used:.3f} s of CPU)", target)
+    show(name, f"{elapsed:.3f} s ({used:.3f} s of CPU)")
 
 
 def time_queries(jobs):
@@ -80,7 +80,7 @@ def time_queries(jobs):
         "Memory by SiteName": lambda r: r.distribution("Memory", "SiteName"),
         "Memory by Load": lambda r: r.distribution("Memory", "Load"),
     }.items():
-        with timed(name, "under 1 s"), open_reports(settings) as reports:
+        with timed(name), open_reports(settings) as reports:
             assert query(reports)
     now = int(time.time())
     with open_measurements(settings) as measured:
@@ -112,16 +112,12 @@ def time_receiver(receiver):
     sent = time.monotonic()
     receiver.stop()
     used = sum(os.times()[2:4]) - sum(before[2:4])
-    show("datagrams sent a second", f"{len(payloads) / (sent - started):,.0f}", f"{RATE:,}")
-    show("of them not stored", f"{1 - receiver.counters.stored / len(payloads):.3%}", "under 0.1%")
+    show("datagrams sent a second", f"{len(payloads) / (sent - started):,.0f}")
+    show("of them not stored", f"{1 - receiver.counters.stored / len(payloads):.3%}")
     show("dropped by the kernel", f"{len(payloads) - receiver.counters.received:,}")
     show("dropped for a full queue", f"{receiver.counters.overflowed:,}")
     show("time to store the rest and stop", f"{time.monotonic() - sent:.2f} s")
-    show(
-        "receiver's CPU time over the time of sending",
-        f"{used / (sent - started):.0%}",
-        "under 100%",
-    )
+    show("receiver's CPU time over the time of sending", f"{used / (sent - started):.0%}")
 
 
 @contextlib.contextmanager
@@ -144,8 +140,8 @@ def monitor_cost():
             finally:
                 os.killpg(job.pid, signal.SIGTERM)
     show("monitor's CPU time at start-up", f"{at_start:.2f} s")
-    show("monitor's share of a core after that", f"{share:.2%}", "under 1%")
-    show("monitor's memory", f"{sum(one.pss for one in memory) / 2**20:.1f} MB", "under 40 MB")
+    show("monitor's share of a core after that", f"{share:.2%}")
+    show("monitor's memory", f"{sum(one.pss for one in memory) / 2**20:.1f} MB")
     show("resident size of its largest process", f"{max(one.rss for one in memory) / 2**20:.1f} MB")
 
 

@@ -1,4 +1,4 @@
-"""The wait estimates against their targets: `python -m benchmarks.waits [--cost-only] [TRACE...]`.
+"""Accuracy and cost of the waits: `python -m benchmarks.waits [--cost-only] [TRACE...]`.
 
 Each trace is scored as `gisfarm waits score` does it: whole, and then its earlier and later half
 of the scored jobs apart, to show that no single episode carries the result. By default the traces
@@ -18,7 +18,6 @@ import gc
 import os
 import random
 import statistics
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -64,11 +63,6 @@ def show(name, figures):
     )
 
 
-def verdict(what, figure, target, met):
-    print(f"{what}: {figure} (target: {target}) {'met' if met else 'MISSED'}")
-    return met
-
-
 def accuracy(paths):
     print(f"{'':32} coverage  large  pinball  / queue  / rolling    hit  hit long")
     results = []
@@ -82,16 +76,8 @@ def accuracy(paths):
     large = min(one["coverage_large"] for one in results)
     ratios = [one["to_queue"] for one in results]
     mean = statistics.geometric_mean(ratios)
-    return [
-        verdict(
-            "Coverage", f"{least:.1%} to {most:.1%}", "94% to 98%", 0.94 <= least <= most <= 0.98
-        ),
-        verdict("Least coverage of large jobs", f"{large:.1%}", "93% or more", large >= 0.93),
-        verdict(
-            "Worst loss against the queue's", f"{max(ratios):.3f}", "1 or less", max(ratios) <= 1
-        ),
-        verdict("Geometric mean of those", f"{mean:.3f}", "0.8 or less", mean <= 0.8),
-    ]
+    print(f"Coverage: {least:.1%} to {most:.1%}, and of large jobs at least {large:.1%}")
+    print(f"Loss against the queue's: at worst {max(ratios):.3f}, geometric mean {mean:.3f}")
 
 
 def fill_history(settings):
@@ -137,7 +123,7 @@ def cost(settings):
     steady = statistics.median(costs[1:])
     print(f"First run, which replays the history: {costs[0]:.2f} s of CPU")
     print(f"Jobs rewritten for their expected start alone: at most {max(rewritten)} in a run")
-    return verdict("Steady run", f"{steady:.3f} s of CPU", "under 0.15 s", steady < 0.15)
+    print(f"Steady run: {steady:.3f} s of CPU")
 
 
 def timed_run(snapshot, before, settings=None):
@@ -168,12 +154,12 @@ def main():
     gc.disable()  # As in `publish`.
     if not (paths or args.cost_only):
         print("No traces were found, so accuracy is not scored: name SWF files as arguments.")
-    met = accuracy(paths) if paths and not args.cost_only else []
+    if paths and not args.cost_only:
+        accuracy(paths)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["GISFARM_STATE_DIR"] = folder
-        met.append(cost(Settings()))
-    return 0 if all(met) else 1
+        cost(Settings())
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

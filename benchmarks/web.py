@@ -30,7 +30,6 @@ QUEUES = ["long", *(f"queue{number}" for number in range(199))]
 REASONS = ("Priority", "Resources", "QOSMaxJobsPerUserLimit")
 RECORDS_AT_ONCE = 20_000
 ROUNDS = 3
-TARGET = "under 1 s"
 
 
 def paths(jobs):
@@ -98,7 +97,7 @@ def time_pages_during_a_reading(served, directory, jobs):
     while served.json("jobs")["jobs_read_at"] == read_at:
         slowest = max(slowest, *((seconds_for(served, path), path) for path in paths(jobs)))
     show("time until the new jobs show, under that load", f"{time.perf_counter() - began:.1f} s")
-    show(f"slowest meanwhile: /{slowest[1]}", f"{slowest[0]:.2f} s", TARGET)
+    show(f"slowest meanwhile: /{slowest[1]}", f"{slowest[0]:.2f} s")
 
 
 def main():
@@ -125,7 +124,7 @@ def main():
                 before = sum(process.cpu_times()[:4])
                 slowest = max(seconds_for(served, path) for _ in range(ROUNDS))
                 used = (sum(process.cpu_times()[:4]) - before) / ROUNDS
-                show(f"/{path}", f"{slowest:.2f} s (CPU {used:.2f} s)", TARGET)
+                show(f"/{path}", f"{slowest:.2f} s (CPU {used:.2f} s)")
             time_pages_during_a_reading(served, directory, jobs)
             show("resident size of serve", f"{process.memory_info().rss / 2**20:.0f} MB")
 
