@@ -156,8 +156,7 @@ class Observation:
                 self.complaints.append(error)
 
     def save_waits(self) -> None:
-        if not self.system.replay:
-            self._waits.save()
+        self._waits.save()
 
     def save(self) -> None:
         """Store the grid cache and the snapshot."""

@@ -7,10 +7,12 @@ from dataclasses import replace
 import pytest
 from pytest import approx
 
+from gisfarm.demo import RECORDING
 from gisfarm.metrics import write_textfile
 from gisfarm.model import Node, Window
 from gisfarm.model.waits import DayScore, Span, WaitRow, achieved, row_for
 from gisfarm.waits.estimator import Estimate
+from gisfarm.waits.memory import load_memory, memory_files
 from gisfarm.waits.replay import PastJob
 from gisfarm.waits.scoring import forecasts, score
 from gisfarm.waits.table import class_of, classes_around, look_up, rows_of
@@ -145,3 +147,10 @@ def test_a_bound_that_keeps_missing_is_corrected(monkeypatch):
     monkeypatch.setattr("gisfarm.waits.job_estimator._CORRECTION_STEP", 0)
     uncorrected = score(forecasts(jobs)).job_figures()["coverage"]
     assert uncorrected < 0.88 < 0.92 < corrected
+
+
+def test_a_replay_learns_apart_from_the_live_farm(directory, state_dir):
+    gisfarm("publish", "--replay", RECORDING)
+    (file,) = memory_files(state_dir / "replay")
+    assert load_memory(file)["long"].by_job.starts > 0
+    assert memory_files(state_dir) == []
