@@ -84,7 +84,7 @@ class Command(ABC):
     def check(self) -> None:
         """Raise unless the command exited with 0."""
         if self.exit_code:
-            raise self.failure(f"exited with {self.exit_code}", self.stderr)
+            raise self.failure(f"exited with {self.exit_code}")
 
     def failure(self, what: str, detail: str = "", remedy: str | None = None) -> CollectionError:
         """An error that names this command. `what` is public, `detail` is for the admin."""

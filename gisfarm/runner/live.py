@@ -118,7 +118,7 @@ class LiveCommand(Command):
             self.kill()
         self.stderr = stderr.decode(errors="replace")
         if self.exit_code < 0:
-            raise self.failure(f"was killed by signal {-self.exit_code}", self.stderr)
+            raise self.failure(f"was killed by signal {-self.exit_code}")
 
     def kill(self) -> None:
         """End the command's whole process group, unless the command has been seen to exit."""

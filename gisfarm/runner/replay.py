@@ -67,7 +67,7 @@ class _ReplayedCommand(Command):
         except OSError as error:
             raise self.failure("is missing from the recording", str(error)) from None
         if self._answer.exit_code is None:
-            raise self.failure("gave no full answer when it was recorded", self.stderr)
+            raise self.failure("gave no full answer when it was recorded")
         self.exit_code = self._answer.exit_code
 
 
